@@ -1,0 +1,117 @@
+"""Dtypes. Each is a class, so that one name serves in annotations and as an argument."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, final
+
+import numpy as np
+
+from .errors import DtypeError
+from .shapes import name_of, show_dim
+
+_N = TypeVar("_N", bound=int)
+
+
+class _DtypeClass(type):
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+
+class Dtype(metaclass=_DtypeClass):
+    """The base of all dtypes, and a bound for code that is generic in its dtype."""
+
+    _numpy: ClassVar[np.dtype[Any]]
+
+
+class Plain(Dtype):
+    """Any dtype but `Index[N]`: those that a tensor can be made with, or converted to."""
+
+
+class Bits(Plain):
+    """Integers and `boolean`: the dtypes of `&`, `|`, `^` and `~`."""
+
+
+class Number(Plain):
+    """Floats and integers: the dtypes that have arithmetic."""
+
+
+class Float(Number):
+    """`f16`, `f32` and `f64`: the dtypes that have gradients."""
+
+
+class Integer(Number, Bits):
+    """The signed and unsigned integers."""
+
+
+# fmt: off
+@final
+class f16(Float): _numpy = np.dtype("float16")
+@final
+class f32(Float): _numpy = np.dtype("float32")
+@final
+class f64(Float): _numpy = np.dtype("float64")
+@final
+class i8(Integer): _numpy = np.dtype("int8")
+@final
+class i16(Integer): _numpy = np.dtype("int16")
+@final
+class i32(Integer): _numpy = np.dtype("int32")
+@final
+class i64(Integer): _numpy = np.dtype("int64")
+@final
+class u8(Integer): _numpy = np.dtype("uint8")
+@final
+class u16(Integer): _numpy = np.dtype("uint16")
+@final
+class u32(Integer): _numpy = np.dtype("uint32")
+@final
+class u64(Integer): _numpy = np.dtype("uint64")
+@final
+class boolean(Bits): _numpy = np.dtype("bool")
+# fmt: on
+
+
+@final
+class Index(Dtype, Generic[_N]):
+    """An int64 known to point into an axis `N`.
+
+    `argsort`, `topk`, `argmax` and their kin return it, and `as_index` checks integers once and makes it. At run time
+    the dtype of such a tensor is an instance, whose `dim` is the axis.
+    """
+
+    _numpy = np.dtype("int64")
+
+    def __init__(self, dim: _N) -> None:
+        self._dim = dim
+
+    @property
+    def dim(self) -> _N:
+        """The axis that the indices point into."""
+        return self._dim
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and (self.dim, name_of(self.dim)) == (other.dim, name_of(other.dim))
+
+    def __hash__(self) -> int:
+        return hash(self.dim)
+
+    def __repr__(self) -> str:
+        return f"Index[{show_dim(self.dim)}]"
+
+
+AnyDtype: TypeAlias = type[Plain] | Index[Any]
+
+FLOATS: frozenset[AnyDtype] = frozenset({f16, f32, f64})
+INTEGERS: frozenset[AnyDtype] = frozenset({i8, i16, i32, i64, u8, u16, u32, u64})
+NUMBERS = FLOATS | INTEGERS
+BITS = INTEGERS | {boolean}
+BY_NUMPY: dict[np.dtype[Any], AnyDtype] = {dtype._numpy: dtype for dtype in NUMBERS | BITS}
+
+
+def plain(op: str, dtype: object) -> type[Plain]:
+    """Checks a `dtype` argument."""
+    if isinstance(dtype, type) and issubclass(dtype, Plain) and dtype in NUMBERS | BITS:
+        return dtype
+    if isinstance(dtype, Index) or Index in (dtype, getattr(dtype, "__origin__", None)):
+        raise DtypeError(f"{op}: can't make an Index unchecked; use i64, then as_index(n)")
+    raise DtypeError(f"{op}: {dtype!r} is not a tydiff dtype; use one such as tydiff.f32, tydiff.i64 or tydiff.boolean")

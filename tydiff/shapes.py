@@ -1,0 +1,164 @@
+"""Dims and shapes. A shape is a plain tuple of dims, and a dim is an int that may have a name."""
+
+from __future__ import annotations
+
+import operator
+from typing import ClassVar, Generic, Literal, Self, SupportsIndex, TypeAlias, get_args, get_origin, overload
+
+from typing_extensions import TypeVar
+
+from .errors import ShapeError
+
+# `Literal[0] | int` makes mypy keep a bare 3 as Literal[3].
+_A = TypeVar("_A", bound=Literal[0] | int, default=int)
+_B = TypeVar("_B", bound=Literal[0] | int, default=int)
+_C = TypeVar("_C", bound=int, default=int)
+_D = TypeVar("_D", bound=int, default=int)
+_E = TypeVar("_E", bound=int, default=int)
+_F = TypeVar("_F", bound=int, default=int)
+_Size = TypeVar("_Size", bound=int)
+_Other = TypeVar("_Other", bound=Literal[0] | int)
+_Computed = TypeVar("_Computed", bound="Computed")
+
+Shape: TypeAlias = tuple[int, ...]
+
+Rank0: TypeAlias = tuple[()]
+Rank1: TypeAlias = tuple[_A]
+Rank2: TypeAlias = tuple[_A, _B]
+Rank3: TypeAlias = tuple[_A, _B, _C]
+Rank4: TypeAlias = tuple[_A, _B, _C, _D]
+Rank5: TypeAlias = tuple[_A, _B, _C, _D, _E]
+Rank6: TypeAlias = tuple[_A, _B, _C, _D, _E, _F]
+
+
+class Dim(int):
+    """A named axis whose size is known at run time. Subclass it, and the class is the name.
+
+    >>> class Batch(Dim): ...
+    >>> Batch(32), Batch(32) == 32
+    (Batch(32), True)
+    """
+
+    def __new__(cls, size: SupportsIndex) -> Self:
+        if isinstance(size, bool) or not hasattr(size, "__index__") or operator.index(size) < 0:
+            raise ShapeError(f"{cls.__name__}: a dim's size is an int of 0 or more, got {size!r}")
+        return super().__new__(cls, operator.index(size))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({int(self)})"
+
+    def __str__(self) -> str:
+        return str(int(self))
+
+    @overload
+    def __mul__(self, other: _Other, /) -> Mul[Self, _Other]: ...
+    @overload
+    def __mul__(self, other: float, /) -> float: ...
+    def __mul__(self, other: float, /) -> object:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _compute(Mul, self, other)
+
+    @overload
+    def __rmul__(self, other: _Other, /) -> Mul[_Other, Self]: ...
+    @overload
+    def __rmul__(self, other: float, /) -> float: ...
+    def __rmul__(self, other: float, /) -> object:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _compute(Mul, other, self)
+
+    @overload
+    def __add__(self, other: _Other, /) -> Add[Self, _Other]: ...
+    @overload
+    def __add__(self, other: float, /) -> float: ...
+    def __add__(self, other: float, /) -> object:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _compute(Add, self, other)
+
+    @overload
+    def __radd__(self, other: _Other, /) -> Add[_Other, Self]: ...
+    @overload
+    def __radd__(self, other: float, /) -> float: ...
+    def __radd__(self, other: float, /) -> object:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _compute(Add, other, self)
+
+
+class Const(Dim, Generic[_Size]):
+    """A named axis whose size is part of its type.
+
+    >>> class Pixels(Const[Literal[784]]): ...
+    >>> Pixels()
+    Pixels(784)
+    """
+
+    _size: ClassVar[int | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for base in cls.__dict__.get("__orig_bases__", ()):
+            if get_origin(base) is Const:
+                (literal,) = get_args(base)
+                sizes = get_args(literal) if get_origin(literal) is Literal else ()
+                if len(sizes) != 1 or type(sizes[0]) is not int or sizes[0] < 0:
+                    raise ShapeError(
+                        f"{cls.__name__}: Const takes one literal size of 0 or more, got {literal!r}; "
+                        "write Const[Literal[784]]"
+                    )
+                cls._size = sizes[0]
+
+    def __new__(cls, size: SupportsIndex | None = None) -> Self:
+        name = cls.__name__
+        if cls._size is None:
+            raise ShapeError(f"{name}: no size is declared; write class Pixels(Const[Literal[784]]): ...")
+        if size is not None and size != cls._size:
+            raise ShapeError(f"{name}: its size is fixed at {cls._size}, got {size}; subclass Dim for a size that varies")
+        return super().__new__(cls, cls._size)
+
+
+class Computed(Dim):
+    """A dim from arithmetic on dims. At run time it has no name, and matches any dim of its size."""
+
+    formula = ""
+
+    def __repr__(self) -> str:
+        return f"{self.formula}={int(self)}" if self.formula else str(self)
+
+
+class Mul(Computed, Generic[_A, _B]):
+    """The product of two dims, from `a * b`."""
+
+
+class Add(Computed, Generic[_A, _B]):
+    """The sum of two dims, from `a + b`."""
+
+
+# A dim that grows in a loop must not drag its history along.
+_LONGEST_FORMULA = 40
+
+
+def _compute(kind: type[_Computed], a: object, b: object) -> object:
+    if not (isinstance(a, int) and isinstance(b, int)):
+        return NotImplemented
+    product = kind is Mul
+    size = int(a) * int(b) if product else int(a) + int(b)
+    if size < 0:
+        return size
+    terms = [d.formula if isinstance(d, Computed) else name_of(d) or str(d) for d in (a, b)]
+    formula = "*".join(f"({t})" if "+" in t else t for t in terms) if product else "+".join(terms)
+    dim = kind(size)
+    if all(terms) and len(formula) <= _LONGEST_FORMULA:
+        dim.formula = formula
+    return dim
+
+
+def name_of(dim: int) -> str | None:
+    """The name of a dim, or None for a bare int or a computed dim."""
+    kind = type(dim)
+    return None if kind is int or kind is Dim or isinstance(dim, Computed) or not isinstance(dim, Dim) else kind.__name__
+
+
+def show_dim(dim: int) -> str:
+    """A dim as messages write it: `Batch=32`, or `32`."""
+    name = name_of(dim)
+    return f"{name}={dim}" if name else repr(dim) if isinstance(dim, Computed) else str(dim)
+
+
+def show(shape: Shape) -> str:
+    """A shape as messages write it: `(Batch=32, 10)`."""
+    return f"({', '.join(map(show_dim, shape))}{',' if len(shape) == 1 else ''})"
