@@ -50,6 +50,11 @@ class Dim(int):
     def __str__(self) -> str:
         return str(int(self))
 
+    @classmethod
+    def _names(cls, dim: Self, /) -> bool:
+        """Whether this class is the name of `dim`. By its signature, checkers find the axis that a class stands for."""
+        return type(dim) is cls
+
     @overload
     def __mul__(self, other: _Other, /) -> Mul[Self, _Other]: ...
     @overload

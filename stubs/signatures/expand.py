@@ -1,0 +1,130 @@
+"""Expands rows of the table into overloads. The package's docstring gives the notation."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from .variables import KINDS
+
+_TENSOR = re.compile(r"<(?P<shape>[^<>:@]*)(?::(?P<dtype>[^<>@]*))?(?:@(?P<tape>\w+))?>")
+_PLACE = re.compile(r"~([^~]*)~")
+_AXIS = re.compile(r"\b(?P<kind>Axis|Position)\b(?: = (?P<default>-?\d))?")
+_OPTIONAL = re.compile(r"(<[^<>]*>) \| None = None")
+_DTYPE = re.compile(r", dtype: type\[(\w+)\] = f32")
+_WHOLE_SHAPES = ("S", "S2", "S3", "Any")
+
+#: Names for the dims of a shape, in order.
+DIMS = ("A", "B", "C", "G", "H", "J")
+
+
+def rows(table: str) -> list[str]:
+    """The rows of a table: one a line, where an indented line continues the row above."""
+    return [row for row in re.sub(r"\n +", " ", table).splitlines() if row and not row.startswith("#")]
+
+
+def each(names: str, table: str) -> list[str]:
+    """The rows of a table for each of several ops, whose name the table writes as `OP`."""
+    return [row.replace("OP", name, 1) for name in names.split() for row in rows(table)]
+
+
+def listed(*parts: str | Iterable[str]) -> str:
+    """Dims, and lists of dims, as one list."""
+    flat = itertools.chain.from_iterable([part] if isinstance(part, str) else part for part in parts)
+    return ", ".join(filter(None, flat))
+
+
+def axis_of(rank: int, *axes: int) -> str:
+    """The type of the ways to name any of these axes, in a shape of the first `rank` of `DIMS`."""
+    literals = listed(f"{axis}, {axis - rank}" for axis in axes)
+    return " | ".join([f"Literal[{literals}]", *(f"NameOf[{DIMS[axis]}]" for axis in axes)])
+
+
+def overloads(row: str) -> list[str]:
+    """The plain Python signatures that a row stands for."""
+    signatures = [row]
+    for step in (_optional_operand, _default_dtype, _axes, _tapes):
+        signatures = [expanded for signature in signatures for expanded in step(signature)]
+    return signatures
+
+
+def _optional_operand(row: str) -> Iterator[str]:
+    if _OPTIONAL.search(row):
+        yield _OPTIONAL.sub("None = None", row)
+    yield _OPTIONAL.sub(r"\1", row)
+
+
+def _default_dtype(row: str) -> Iterator[str]:
+    """A default for `type[F]` would leave `F` free to become any dtype that the caller expects."""
+    found = _DTYPE.search(row)
+    if not found:
+        yield row
+        return
+    before, after = row[: found.start()], row[found.end() :]
+    yield before + re.sub(rf"\b{found[1]}\b", "f32", after)
+    yield f"{before}, dtype: type[{found[1]}]{' = ...' if '=' in before else ''}{after}"
+
+
+def _axes(row: str) -> Iterator[str]:
+    found = _AXIS.search(row)
+    if not found:
+        yield row
+        return
+    default = found["default"]
+    named = found["kind"] == "Axis"
+    lone = len(_TENSOR.findall(row.partition(" -> ")[0])) == 1
+    reach = 5 if lone else 4
+
+    def placed(before: Sequence[str], after: Sequence[str], axis: str, is_default: bool) -> str:
+        shaped = _PLACE.sub(lambda dim: listed(before, dim[1], after), row)
+        return _AXIS.sub(axis + (f" = {default}" if default and is_default else ""), shaped)
+
+    for axis in sorted(range(-reach, reach), key=lambda axis: (str(axis) != default, abs(axis))):
+        before, after = (DIMS[:axis], ("*Ts",)) if axis >= 0 else (("*Ts",), DIMS[: -axis - 1])
+        yield placed(before, after, f"Literal[{axis}]" + " | NameOf[N]" * named, str(axis) == default)
+
+    # An int of unknown value will do where the result's type doesn't depend on it: when no dim has a name.
+    axis_type = ("AnyAxis" if named else "int") + (f" = {default}" if default else "")
+    parameters, _, result = _AXIS.sub(axis_type, row).partition(" -> ")
+    erased = _PLACE.sub("int, ...", parameters).replace("[N]", "[Any]")
+    yield f"{erased} -> {_PLACE.sub('int, ...', result).replace('[N]', '[int]')}"
+    if lone and named and set(_PLACE.findall(result)) <= {"", "N"}:
+        for rank in range(1, 5):
+            yield re.sub(r"\bN\b", "int", placed(["int"] * (rank - 1), (), "int", False))
+
+
+def _merges(count: int, own: bool) -> Iterator[tuple[list[str], str]]:
+    """The tapes of `count` operands, and of their result. `own` says that the first operand is `self`.
+
+    Either some operands share one tape and the rest have none, or one operand's tape is owned.
+    """
+    for shares in sorted(itertools.product((True, False), repeat=count), key=lambda s: (not s[0], sum(s))):
+        if any(shares):
+            tape = "T" if own and shares[0] else "U"
+            yield [tape if share else "NoneTape" for share in shares], tape
+    if count > 1:
+        free = ["T" if own else "U", "V", "W"][:count]
+        for owner in range(count):
+            yield [*free[:owner], "OwnedTape", *free[owner + 1 :]], "OwnedTape"
+
+
+def _tapes(row: str) -> Iterator[str]:
+    parameters, _, result = row.partition(" -> ")
+    own = "(self: <" in parameters
+    count = sum(not operand["tape"] for operand in _TENSOR.finditer(parameters))
+    merged = any(not tensor["tape"] for tensor in _TENSOR.finditer(result))
+    unmerged = ["T" if own else "Any", *["Any"] * count]
+    for tapes, tape in _merges(count, own) if merged else [(unmerged, "")]:
+        yield f"{_spell_all(parameters, iter(tapes))} -> {_spell_all(result, itertools.repeat(tape))}"
+
+
+def _spell_all(text: str, tapes: Iterator[str]) -> str:
+    def spell(tensor: re.Match[str]) -> str:
+        shape, dtype = tensor["shape"].strip(), (tensor["dtype"] or "E").strip()
+        shape = shape if shape in _WHOLE_SHAPES else f"tuple[{shape or '()'}]"
+        tape = tensor["tape"] or next(tapes)
+        if dtype in KINDS:
+            return f"{dtype}Tensor[{shape}, {tape}]"
+        dtypes = [dtype.replace("Into", "Index"), "i64"] if dtype.startswith("Into") else [dtype]
+        return " | ".join(f"Tensor[{shape}, {dtype}, D, {tape}]" for dtype in dtypes)
+
+    return _TENSOR.sub(spell, text).replace("(self: Tensor[S, E, D, T]", "(self")

@@ -1,0 +1,65 @@
+"""The type variables and helper types that rows may use. The stubs get those they need, with a leading underscore."""
+
+_FREE = ["A", "B", "C", "G", "H", "J", "M", "N", "In", "Out", "E2", "E3", "U", "V", "W", "X", "Y"]
+
+#: `Literal[0] | int` makes mypy keep a bare 3 as Literal[3], so these are for dims that are passed as arguments.
+_GIVEN = ["K", "K1", "K2", "K3", "K4"]
+
+_BOUNDS = {
+    "S2": "tuple[object, ...]",
+    "S3": "tuple[object, ...]",
+    "D2": "Device",
+    "F": "Float",
+    "Num": "Number",
+    "P": "Plain",
+    "Named": "Dim",
+    **dict.fromkeys(_GIVEN, "Literal[0] | int"),
+}
+
+VARIABLES = {
+    "S": 'TypeVar("S", bound=tuple[object, ...], default=tuple[int, ...])',
+    "E": 'TypeVar("E", default=f32)',
+    "D": 'TypeVar("D", bound=Device, default=Cpu)',
+    "T": 'TypeVar("T", default=NoneTape)',
+    "Ts": 'TypeVarTuple("Ts")',
+    "Us": 'TypeVarTuple("Us")',
+    "Name_contra": 'TypeVar("Name_contra", contravariant=True)',
+    **{name: f'TypeVar("{name}")' for name in _FREE},
+    **{name: f'TypeVar("{name}", bound={bound})' for name, bound in _BOUNDS.items()},
+}
+
+ALIASES = {
+    "Int": "int | np.integer[Any]",
+    "Real": "float | np.floating[Any] | np.integer[Any]",
+    "Scalar": "Real | np.bool_",
+    "AnyAxis": "int | type[Dim]",
+    # No shape has this type. Beside `S2` in a union, it makes mypy keep the literal sizes of a shape of any rank.
+    "KeepLiterals": 'tuple[Literal["sizes"], ...]',
+    "Whole": "slice[None, None, None]",
+    "Part": "slice[Int | None, Int | None, Int | None]",
+    "Nested": "X | list[Nested[X]]",
+    "ArrayLike": "HasArray | Buffer | Sequence[ArrayLike]",
+    "Data": "Scalar | HasArray | Buffer | Sequence[Data]",
+    "ScatterOp": 'Literal["assign", "add", "sub", "mul", "div", "max", "min"]',
+}
+
+KINDS = ("Float", "Number", "Integer", "Bits")
+
+# mypy ignores a type variable's bound in `self`, so a protocol with a covariant dtype limits an op to a kind.
+PROTOCOLS = {
+    **{
+        f"{kind}Tensor": f"""(Protocol[X, Y]):
+    _shape: X
+    _tape: Y
+    @property
+    def dtype(self) -> type[{kind}]: ..."""
+        for kind in KINDS
+    },
+    # The class of a dim. `type[N]` would not do: every dim's class is a `type[int]`.
+    "NameOf": """(Protocol[Name_contra]):
+    def _names(self, dim: Name_contra, /) -> bool: ...""",
+    "HasArray": """(Protocol):
+    def __array__(self) -> object: ...""",
+    "HasDlpack": """(Protocol):
+    def __dlpack_device__(self) -> object: ...""",
+}
