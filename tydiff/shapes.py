@@ -55,7 +55,7 @@ class Dim(int):
         """Whether this class is the name of `dim`. By its signature, checkers find the axis that a class stands for."""
         return type(dim) is cls
 
-    @overload
+    @overload  # type: ignore[override]
     def __mul__(self, other: _Other, /) -> Mul[Self, _Other]: ...
     @overload
     def __mul__(self, other: float, /) -> float: ...
@@ -69,7 +69,7 @@ class Dim(int):
     def __rmul__(self, other: float, /) -> object:  # pyright: ignore[reportIncompatibleMethodOverride]
         return _compute(Mul, other, self)
 
-    @overload
+    @overload  # type: ignore[override]
     def __add__(self, other: _Other, /) -> Add[Self, _Other]: ...
     @overload
     def __add__(self, other: float, /) -> float: ...
@@ -97,9 +97,11 @@ class Const(Dim, Generic[_Size]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for base in cls.__dict__.get("__orig_bases__", ()):
-            if get_origin(base) is Const:
+            origin: object = get_origin(base)
+            if origin is Const:
                 (literal,) = get_args(base)
-                sizes = get_args(literal) if get_origin(literal) is Literal else ()
+                form: object = get_origin(literal)
+                sizes = get_args(literal) if form is Literal else ()
                 if len(sizes) != 1 or type(sizes[0]) is not int or sizes[0] < 0:
                     raise ShapeError(
                         f"{cls.__name__}: Const takes one literal size of 0 or more, got {literal!r}; "

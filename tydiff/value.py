@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
-    from .devices.protocols import Array, Kernels
+    from .devices import Array, Kernels
     from .dtypes import AnyDtype
     from .graph import Ghost
 
@@ -25,3 +25,19 @@ class Value:
 
     #: The class of every op's result. `Tensor` puts itself here, so that no op has to import it.
     _result: ClassVar[type[Value]]
+
+
+_new = object.__new__
+
+
+def wrap(data: Array, shape: Any, dtype: AnyDtype, like: Value, tape: Any = None, node: Ghost | None = None) -> Value:
+    """A tensor on the device of `like`; by default a constant."""
+    x = _new(like._result)
+    x._data = data
+    x._shape = shape
+    x._dtype = dtype
+    x._device = like._device
+    x._kernels = like._kernels
+    x._tape = tape
+    x._node = node
+    return x

@@ -44,17 +44,14 @@ __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | No
     dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> CapsuleType
 __dlpack_device__(self) -> tuple[int, int]
 
-realize(self: <S>, shape: tuple[()]) -> <>
-realize(self: <S>, shape: S2 | KeepLiterals) -> <S2>
+realize(self: <S>, shape: Sizes) -> <Sizes>
 astype(self: <S>, dtype: type[P]) -> <S: P>
 to(self, dev: D2) -> Tensor[S, E, D2, T]
 as_index(self: <S: Integer>, n: K) -> <S: Index[K]>
 zeros_like(self: <S>, shape: None = None) -> <S>
-zeros_like(self: <S>, shape: tuple[()]) -> <>
-zeros_like(self: <S>, shape: S2 | KeepLiterals) -> <S2>
+zeros_like(self: <S>, shape: Sizes) -> <Sizes>
 ones_like(self: <S>, shape: None = None) -> <S>
-ones_like(self: <S>, shape: tuple[()]) -> <>
-ones_like(self: <S>, shape: S2 | KeepLiterals) -> <S2>
+ones_like(self: <S>, shape: Sizes) -> <Sizes>
 sample_categorical(self: <*Ts, N: Float>) -> <*Ts: Index[N] @NoneTape>
 sample_categorical(self: <int, ...: Float>) -> <int, ...: Index[int] @NoneTape>
 

@@ -11,7 +11,7 @@ _PLACE = re.compile(r"~([^~]*)~")
 _AXIS = re.compile(r"\b(?P<kind>Axis|Position)\b(?: = (?P<default>-?\d))?")
 _OPTIONAL = re.compile(r"(<[^<>]*>) \| None = None")
 _DTYPE = re.compile(r", dtype: type\[(\w+)\] = f32")
-_WHOLE_SHAPES = ("S", "S2", "S3", "Any")
+_WHOLE_SHAPES = ("S", "S2", "S3")
 
 #: Names for the dims of a shape, in order.
 DIMS = ("A", "B", "C", "G", "H", "J")
@@ -42,7 +42,7 @@ def axis_of(rank: int, *axes: int) -> str:
 def overloads(row: str) -> list[str]:
     """The plain Python signatures that a row stands for."""
     signatures = [row]
-    for step in (_optional_operand, _default_dtype, _axes, _tapes):
+    for step in (_optional_operand, _default_dtype, _sizes, _axes, _tapes):
         signatures = [expanded for signature in signatures for expanded in step(signature)]
     return signatures
 
@@ -62,6 +62,15 @@ def _default_dtype(row: str) -> Iterator[str]:
     before, after = row[: found.start()], row[found.end() :]
     yield before + re.sub(rf"\b{found[1]}\b", "f32", after)
     yield f"{before}, dtype: type[{found[1]}]{' = ...' if '=' in before else ''}{after}"
+
+
+def _sizes(row: str) -> Iterator[str]:
+    """One variable for each dim, so that a checker types a bare size here as it does in any other argument."""
+    if "Sizes" in row:
+        for rank in (2, 1, 3, 4, 5, 6, 0):
+            dims = listed(f"K{place + 1}" for place in range(rank))
+            yield row.replace("<Sizes", f"<{dims}").replace("Sizes", f"tuple[{dims or '()'}]")
+    yield row.replace(": Sizes", ": S2 | KeepLiterals").replace("Sizes", "S2")
 
 
 def _axes(row: str) -> Iterator[str]:
@@ -85,11 +94,14 @@ def _axes(row: str) -> Iterator[str]:
     # An int of unknown value will do where the result's type doesn't depend on it: when no dim has a name.
     axis_type = ("AnyAxis" if named else "int") + (f" = {default}" if default else "")
     parameters, _, result = _AXIS.sub(axis_type, row).partition(" -> ")
-    erased = _PLACE.sub("int, ...", parameters).replace("[N]", "[Any]")
-    yield f"{erased} -> {_PLACE.sub('int, ...', result).replace('[N]', '[int]')}"
+    yield f"{_PLACE.sub('int, ...', parameters)} -> {_PLACE.sub('int, ...', result).replace('[N]', '[int]')}"
     if lone and named and set(_PLACE.findall(result)) <= {"", "N"}:
         for rank in range(1, 5):
             yield re.sub(r"\bN\b", "int", placed(["int"] * (rank - 1), (), "int", False))
+
+
+def _free_tapes(own: bool) -> list[str]:
+    return ["T" if own else "U", "V", "W"]
 
 
 def _merges(count: int, own: bool) -> Iterator[tuple[list[str], str]]:
@@ -102,7 +114,7 @@ def _merges(count: int, own: bool) -> Iterator[tuple[list[str], str]]:
             tape = "T" if own and shares[0] else "U"
             yield [tape if share else "NoneTape" for share in shares], tape
     if count > 1:
-        free = ["T" if own else "U", "V", "W"][:count]
+        free = _free_tapes(own)[:count]
         for owner in range(count):
             yield [*free[:owner], "OwnedTape", *free[owner + 1 :]], "OwnedTape"
 
@@ -112,18 +124,18 @@ def _tapes(row: str) -> Iterator[str]:
     own = "(self: <" in parameters
     count = sum(not operand["tape"] for operand in _TENSOR.finditer(parameters))
     merged = any(not tensor["tape"] for tensor in _TENSOR.finditer(result))
-    unmerged = ["T" if own else "Any", *["Any"] * count]
-    for tapes, tape in _merges(count, own) if merged else [(unmerged, "")]:
+    for tapes, tape in _merges(count, own) if merged else [(_free_tapes(own), "")]:
         yield f"{_spell_all(parameters, iter(tapes))} -> {_spell_all(result, itertools.repeat(tape))}"
 
 
 def _spell_all(text: str, tapes: Iterator[str]) -> str:
     def spell(tensor: re.Match[str]) -> str:
         shape, dtype = tensor["shape"].strip(), (tensor["dtype"] or "E").strip()
-        shape = shape if shape in _WHOLE_SHAPES else f"tuple[{shape or '()'}]"
+        shape = shape if shape in _WHOLE_SHAPES else f"tuple[{shape.replace('Any', 'Unknown') or '()'}]"
         tape = tensor["tape"] or next(tapes)
-        if dtype in KINDS:
-            return f"{dtype}Tensor[{shape}, {tape}]"
+        # pyright lets Tensor[tuple[int, int]] pass for Tensor[tuple[int, ...]], but not for the protocol.
+        if dtype in KINDS or (shape == "tuple[int, ...]" and text[: tensor.start()].endswith("self: ")):
+            return f"TensorOf[{shape}, {dtype}, {tape}]"
         dtypes = [dtype.replace("Into", "Index"), "i64"] if dtype.startswith("Into") else [dtype]
         return " | ".join(f"Tensor[{shape}, {dtype}, D, {tape}]" for dtype in dtypes)
 

@@ -89,8 +89,13 @@ def _definitions(rows: Iterable[str], indent: str = "") -> str:
     return "".join(
         f"{indent}@overload\n" * (len(signatures) > 1) + f"{indent}def {signature}: ...\n"
         for signatures in by_name.values()
-        for signature in signatures
+        for signature in sorted(signatures, key=_has_rank)
     )
+
+
+def _has_rank(signature: str) -> bool:
+    """Overloads for a `self` of unknown rank go first, because pyright lets it match a shape of any rank."""
+    return "(self: TensorOf[tuple[int, ...]" not in signature
 
 
 def _words(text: str) -> set[str]:

@@ -19,10 +19,16 @@ def _slices() -> Iterator[tuple[str, str, str, str]]:
     yield "~N~", "<M: Into[N]>", "Axis = 0", "~M~"
     yield "N, *Ts", "<M, J: Into[N]>", "Literal[0] = 0", "M, J, *Ts"
     yield "N, *Ts", "<: Into[N]>", "Literal[0] = 0", "*Ts"
-    yield "int, ...", "<S2: Into[Any]>", "AnyAxis = 0", "int, ..."
+    yield "int, ...", "<S2: Into[N]>", "AnyAxis = 0", "int, ..."
 
 
 METHODS = [
+    *(
+        f"gather_nd(self: <{listed(DIMS[:rank])}>, indices: <*Us, Literal[{k}]: Into[N]>)"
+        f" -> <{listed('*Us', DIMS[k:rank])}>"
+        for rank in range(1, 5)
+        for k in range(1, rank + 1)
+    ),
     *(f"gather(self: <{x}>, indices: {ids}, axis: {axis}) -> <{picked}>" for x, ids, axis, picked in _slices()),
     *(
         f"scatter(self: <{x}>, indices: {ids}, updates: <{picked}>, axis: {axis}, {_OP}) -> <S>"
@@ -39,12 +45,12 @@ scatter_elements(self: <~N~>, indices: <~M~: Into[N]>, updates: <~M~>, axis: Axi
 scatter_elements(self: <~N~>, indices: <~M~: Into[N]>, updates: Real, axis: Axis = -1, {_OP}) -> <S>
 scatter_elements(self: <S>, indices: <S: Into[int]>, updates: <S>, axis: AnyAxis = -1, {_OP}) -> <S>
 
-gather_nd(self: <S>, indices: <S2: Into[Any]>) -> <Any, ...>
-scatter_nd(self: <S>, indices: <S2: Into[Any]>, updates: <S3>, {_OP}) -> <S>
-scatter_nd(self: <S>, indices: <S2: Into[Any]>, updates: Real, {_OP}) -> <S>
+gather_nd(self: <S>, indices: <S2: Into[N]>) -> <Any, ...>
+scatter_nd(self: <S>, indices: <S2: Into[N]>, updates: <S3>, {_OP}) -> <S>
+scatter_nd(self: <S>, indices: <S2: Into[N]>, updates: Real, {_OP}) -> <S>
 
 select(self: <*Ts, N>, indices: <*Ts: Into[N]>) -> <*Ts>
-select(self: <int, ...>, indices: <S2: Into[Any]>) -> <S2>
+select(self: <int, ...>, indices: <S2: Into[N]>) -> <S2>
 
 segment_softmax(self: <M, *Ts: Float>, ids: <M: Index[N]>) -> <S>
 segment_softmax(self: <int, ...: Float>, ids: <S2: Index[N]>) -> <S>

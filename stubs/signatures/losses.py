@@ -16,7 +16,7 @@ binary_cross_entropy(logits: <S2: F>, target: <S2: F>, *, REDUCTION) -> <S2: F>
 soft_cross_entropy(logits: <*Ts, N: F>, probabilities: <*Ts, N: F>, *, REDUCTION) -> <*Ts: F>
 soft_cross_entropy(logits: <int, ...: F>, probabilities: <int, ...: F>, *, REDUCTION) -> <int, ...: F>
 cross_entropy(logits: <*Ts, N: F>, labels: <*Ts: Into[N]>, *, REDUCTION, {_LABELLED}) -> <*Ts: F>
-cross_entropy(logits: <int, ...: F>, labels: <S2: Into[Any]>, *, REDUCTION, {_LABELLED}) -> <S2: F>
+cross_entropy(logits: <int, ...: F>, labels: <S2: Into[M]>, *, REDUCTION, {_LABELLED}) -> <S2: F>
 """),
 ]
 

@@ -73,8 +73,7 @@ def _splits() -> Iterator[str]:
 
 METHODS = [
     *rows("""
-reshape(self: <S>, shape: tuple[()]) -> <>
-reshape(self: <S>, shape: S2 | KeepLiterals) -> <S2>
+reshape(self: <S>, shape: Sizes) -> <Sizes>
 flatten(self: <int, ...>, start: Literal[0] = 0) -> <int>
 flatten(self: <int, ...>, start: AnyAxis) -> <S>
 flatten(self: <A>, start: Literal[0] | NameOf[A] = 0) -> <S>
@@ -90,8 +89,8 @@ flatten(self: <*Ts, A, B>, start: Literal[-2]) -> <*Ts, Any>
 flatten(self: <*Ts, A, B, C>, start: Literal[-3]) -> <*Ts, Any>
 flatten(self: <*Ts, A, B, C, G>, start: Literal[-4]) -> <*Ts, Any>
 broadcast(self: <~~>, n: K, axis: Position) -> <~K~>
-broadcast_like(self: <~~>, other: <~N~: E2 @Any>, axis: Axis) -> <~N~>
-broadcast_like(self: <S>, other: <S2: E2 @Any>, axis: tuple[AnyAxis, ...]) -> <S2>
+broadcast_like(self: <~~>, other: <~N~: E2 @X>, axis: Axis) -> <~N~>
+broadcast_like(self: <S>, other: <S2: E2 @X>, axis: tuple[AnyAxis, ...]) -> <S2>
 squeeze(self: <~N~>, axis: Axis) -> <~~>
 narrow(self: <~N~>, axis: Axis, start: int, n: K) -> <~K~>
 pad(self: <~N~>, before: int, after: int, axis: Axis = -1, value: Real = 0) -> <~Any~>

@@ -3,7 +3,7 @@
 _FREE = ["A", "B", "C", "G", "H", "J", "M", "N", "In", "Out", "E2", "E3", "U", "V", "W", "X", "Y"]
 
 #: `Literal[0] | int` makes mypy keep a bare 3 as Literal[3], so these are for dims that are passed as arguments.
-_GIVEN = ["K", "K1", "K2", "K3", "K4"]
+_GIVEN = ["K", "K1", "K2", "K3", "K4", "K5", "K6"]
 
 _BOUNDS = {
     "S2": "tuple[object, ...]",
@@ -23,12 +23,16 @@ VARIABLES = {
     "T": 'TypeVar("T", default=NoneTape)',
     "Ts": 'TypeVarTuple("Ts")',
     "Us": 'TypeVarTuple("Us")',
+    "Kind_co": 'TypeVar("Kind_co", covariant=True)',
     "Name_contra": 'TypeVar("Name_contra", contravariant=True)',
     **{name: f'TypeVar("{name}")' for name in _FREE},
     **{name: f'TypeVar("{name}", bound={bound})' for name, bound in _BOUNDS.items()},
 }
 
 ALIASES = {
+    # A dim that needs arithmetic. mypy doesn't count an Any that comes from an alias, so the next op on such a tensor
+    # takes its first matching overload, where a bare Any could make the call ambiguous.
+    "Unknown": "Any",
     "Int": "int | np.integer[Any]",
     "Real": "float | np.floating[Any] | np.integer[Any]",
     "Scalar": "Real | np.bool_",
@@ -45,16 +49,14 @@ ALIASES = {
 
 KINDS = ("Float", "Number", "Integer", "Bits")
 
-# mypy ignores a type variable's bound in `self`, so a protocol with a covariant dtype limits an op to a kind.
 PROTOCOLS = {
-    **{
-        f"{kind}Tensor": f"""(Protocol[X, Y]):
+    # mypy ignores a type variable's bound in `self`, so this limits an op to a kind of dtype. The kind must be a
+    # parameter: once a protocol with a fixed kind has failed to match, pyright holds that no tensor matches it.
+    "TensorOf": """(Protocol[X, Kind_co, Y]):
     _shape: X
     _tape: Y
     @property
-    def dtype(self) -> type[{kind}]: ..."""
-        for kind in KINDS
-    },
+    def dtype(self) -> type[Kind_co]: ...""",
     # The class of a dim. `type[N]` would not do: every dim's class is a `type[int]`.
     "NameOf": """(Protocol[Name_contra]):
     def _names(self, dim: Name_contra, /) -> bool: ...""",

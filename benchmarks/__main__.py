@@ -1,0 +1,125 @@
+"""Times tydiff beside PyTorch eager and jax.jit, and checks that their outputs agree.
+
+The exit status is 1 if a row fails to run or disagrees. A missed target is only reported.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from . import report
+from .harness import ALLOCATORS, LibraryError, Process, Result, import_seconds, measure
+from .rows import DTYPES, PATTERNS, ROWS, Case, scaled, tiny
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"got {text!r}; give a whole number of 1 or more")
+    return int(text)
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"got {text!r}; give a number above 0")
+    return float(text)
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    return name, _count(value)
+
+
+def _parser() -> argparse.ArgumentParser:
+    rows = [f"  {row.name:<18} {' '.join(f'{k}={v}' for k, v in row.sizes.items())}" for row in ROWS.values()]
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(["rows, with their sizes:", *rows]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="a row, or the start of some rows' names (default: all of the device's)")
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--peer-device", choices=("cpu", "cuda"), help="where PyTorch runs, if not on --device")
+    add("--no-jax", action="store_true", help="leave JAX out, as --device cuda always does")
+    add("--allocator", choices=(*ALLOCATORS, "both"), help="keep: freed memory is kept (default: both; keep on a GPU)")
+    add("--pattern", nargs="+", choices=PATTERNS, default=["random"], help="input patterns, on the rows that have them")
+    add("--dtype", nargs="+", choices=DTYPES, default=["f32"], help="dtypes, on the rows that have them")
+    add("--scale", type=_positive, default=1.0, help="about this many times the work, at odd sizes")
+    add(
+        "--size", type=_size, action="append", default=[], metavar="NAME=N", help="set a size, in the rows that have it"
+    )
+    add("--tiny", action="store_true", help="tiny sizes and one short round: a smoke test, not a measurement")
+    add("--rounds", type=_count, help="turns for each library (default: 5)")
+    add("--seconds", type=_positive, help="the length of a turn, for each variant (default: 0.08)")
+    add("--out", type=Path, default=Path("build/bench"), help="the folder for the report (default: %(default)s)")
+    return parser
+
+
+def _cases(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[Case]:
+    for start in args.rows:
+        if not any(name.startswith(start) for name in ROWS):
+            parser.error(f"no row is named {start!r}; choose from {', '.join(ROWS)}")
+    named = [row for row in ROWS.values() if row.name.startswith(tuple(args.rows))]
+    rows = named or [row for row in ROWS.values() if row.device == args.device]
+    given = dict(args.size)
+    if unknown := given.keys() - {name for row in rows for name in row.sizes}:
+        parser.error(f"none of these rows has a size named {min(unknown)!r}; --help lists their sizes")
+    cases = []
+    for row in rows:
+        usual = tiny(row) if args.tiny else scaled(row, args.scale)
+        sizes = {name: given.get(name, size) for name, size in usual.items()}
+        patterns = [pattern for pattern in args.pattern if pattern in ("random", *row.patterns)]
+        cases += [Case(row, sizes, dtype, p) for dtype in args.dtype if dtype in row.dtypes for p in patterns]
+    if not cases:
+        parser.error("none of these rows has that --pattern and --dtype; name no row to run all that do")
+    return cases
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    cases = _cases(parser, args)
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"can't make the folder {args.out}: {error.strerror}; give another --out")
+    devices = {"tydiff": args.device, "torch": args.peer_device or args.device}
+    if args.device == "cpu" and not args.no_jax:
+        devices["jax"] = "cpu"
+    allocator = args.allocator or ("both" if args.device == "cpu" else "keep")
+    rounds, seconds = args.rounds or (1 if args.tiny else 5), args.seconds or (0.001 if args.tiny else 0.08)
+
+    setup = {"command": shlex.join(["python", "-m", "benchmarks", *argv])} | report.machine()
+    results: list[Result] = []
+    for setting in ALLOCATORS if allocator == "both" else [allocator]:
+        with ExitStack() as stack:
+            processes = {name: stack.enter_context(closing(Process(name, devices[name], setting))) for name in devices}
+            for name, process in processes.items():
+                try:
+                    process.start()
+                except LibraryError as error:
+                    fix = "; install the `bench` extra" if "ModuleNotFoundError" in str(error) else ""
+                    sys.exit(f"benchmarks: {report.NAMES[name]} can't start: {str(error).splitlines()[-1]}{fix}")
+                setup[report.NAMES[name]] = process.version
+            print(report.heading(setting), flush=True)
+            for case in cases:
+                for result in measure(case, processes, rounds, seconds):
+                    results.append(result)
+                    print(report.line(result), flush=True)
+
+    imports = import_seconds(rounds)
+    print(f"\n{report.import_line(imports)}")
+    report.write(args.out, results, setup, imports)
+    print(f"Wrote bench.md, bench.json and bench.png to {args.out}")
+    return int(any(result.failed for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,178 @@
+"""Measures a case: each library in a process of its own, taking turns in shuffled rounds."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from .inputs import Array
+from .rows import Case
+from .worker import Prepared
+
+#: glibc's settings. With the default, page faults on fresh buffers are much of an op's time.
+ALLOCATORS: dict[str, dict[str, str]] = {
+    "keep": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)},
+    "default": {},
+}
+
+_ROOT = Path(__file__).resolve().parent.parent
+
+
+class LibraryError(Exception):
+    """A library raised, or its process died."""
+
+
+class Process:
+    """A library's persistent process. One that dies is started again by the next call."""
+
+    def __init__(self, name: str, device: str, allocator: str) -> None:
+        self.name, self.device, self.allocator = name, device, allocator
+        self.version = ""
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        env = {key: value for key, value in os.environ.items() if key not in ALLOCATORS["keep"]}
+        command = [sys.executable, "-c", f"from {__package__}.worker import serve; serve()"]
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, cwd=_ROOT, env=env | ALLOCATORS[self.allocator]
+        )
+        self.version = self.call("start", self.name, self.device)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        if self._child is None:
+            self.start()
+        child = self._child
+        assert child and child.stdin and child.stdout
+        try:
+            pickle.dump((method, arguments), child.stdin)
+            child.stdin.flush()
+            succeeded, result = pickle.load(child.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            self.close()
+            raise LibraryError(f"its process died with status {child.returncode}") from None
+        if not succeeded:
+            raise LibraryError(result.strip())
+        return result
+
+    def close(self) -> None:
+        if self._child is not None:
+            with suppress(BrokenPipeError), self._child:
+                self._child.kill()
+            self._child = None
+
+
+@dataclass
+class Measurement:
+    """One library on one variant of a case."""
+
+    #: The median time of a call in each round, in seconds.
+    rounds: list[float] = field(default_factory=list)
+    peak_bytes: int | None = None
+    spelling: str = ""
+    error: str = ""
+
+    @property
+    def seconds(self) -> float | None:
+        return median(self.rounds) if self.rounds and not self.error else None
+
+
+@dataclass
+class Result:
+    """All libraries on one variant of a case."""
+
+    case: Case
+    variant: str
+    allocator: str
+    libraries: dict[str, Measurement]
+
+    def ratio(self, peer: str = "torch") -> float | None:
+        """A peer's time over tydiff's."""
+        theirs, ours = (self.libraries.get(name, Measurement()).seconds for name in (peer, "tydiff"))
+        return theirs / ours if theirs and ours else None
+
+    @property
+    def failed(self) -> bool:
+        return any(measurement.error for measurement in self.libraries.values())
+
+
+def disagreement(case: Case, outputs: Sequence[Array], expected: Sequence[Array]) -> str:
+    """How a library's outputs differ from PyTorch's, or "" if they agree."""
+    if len(outputs) != len(expected):
+        return f"{len(outputs)} outputs, but PyTorch has {len(expected)}"
+    names = ["the result", *(f"gradient {i}" for i in range(1, len(outputs) - 1)), "the second call's result"]
+    for name, got, want in zip(names, outputs, expected):
+        if (got.shape, got.dtype) != (want.shape, want.dtype):
+            return f"{name} is {got.dtype} {got.shape}, but PyTorch's is {want.dtype} {want.shape}"
+        if case.row.workload == "topk" and case.pattern == "equal":
+            # PyTorch breaks ties in no set order, so the same gradients may land elsewhere in a row.
+            got, want = np.sort(got), np.sort(want)
+        error, allowed = np.abs(got - want).max(), case.tolerance * np.abs(want).max()
+        if not error <= allowed:
+            return f"{name} differs from PyTorch's by {error:.3g}, and {allowed:.3g} is allowed"
+    return ""
+
+
+def _prepare(case: Case, processes: Mapping[str, Process], results: Sequence[Result]) -> None:
+    expected: dict[str, list[Array]] = {}
+    for name in sorted(processes, key=lambda name: name != "torch"):
+        loaded = False
+        for result in results:
+            measurement = result.libraries[name]
+            try:
+                if not loaded:
+                    processes[name].call("load", case)
+                prepared: Prepared = processes[name].call("prepare", result.variant)
+            except LibraryError as error:
+                measurement.error = str(error)
+                continue
+            loaded = True
+            measurement.peak_bytes, measurement.spelling = prepared.peak_bytes, prepared.spelling
+            if name == "torch":
+                expected[result.variant] = prepared.outputs
+            elif result.variant in expected:
+                measurement.error = disagreement(case, prepared.outputs, expected[result.variant])
+
+
+def _has_enough(measurement: Measurement, budget: float) -> bool:
+    """A library whose single calls outlast a whole budget stops after three rounds."""
+    return len(measurement.rounds) >= 3 and sum(measurement.rounds) > budget
+
+
+def measure(case: Case, processes: Mapping[str, Process], rounds: int, seconds: float) -> list[Result]:
+    """Checks each variant of a case against PyTorch's, then times it for `seconds` in each of `rounds` rounds."""
+    allocator = processes["torch"].allocator
+    results = [Result(case, v, allocator, {name: Measurement() for name in processes}) for v in case.variants]
+    _prepare(case, processes, results)
+    for _ in range(rounds):
+        for name in random.sample(list(processes), len(processes)):
+            ours = {result.variant: result.libraries[name] for result in random.sample(results, len(results))}
+            due = [variant for variant, m in ours.items() if not m.error and not _has_enough(m, 2 * rounds * seconds)]
+            try:
+                for variant, times in processes[name].call("turn", due, seconds).items():
+                    ours[variant].rounds.append(median(times))
+            except LibraryError as error:
+                for variant in due:
+                    ours[variant].error = str(error)
+    return results
+
+
+def import_seconds(rounds: int) -> dict[str, float]:
+    """The median time to import NumPy, and tydiff with its NumPy, in a fresh interpreter."""
+    times: dict[str, list[float]] = {"numpy": [], "tydiff": []}
+    for _ in range(rounds):
+        for name in random.sample(list(times), len(times)):
+            code = f"from time import perf_counter as now; start = now(); import {name}; print(now() - start)"
+            times[name].append(float(subprocess.check_output([sys.executable, "-c", code], cwd=_ROOT)))
+    return {name: median(samples) for name, samples in times.items()}

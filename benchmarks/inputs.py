@@ -1,0 +1,165 @@
+"""The data of each workload, in NumPy. It is seeded, so each library's process makes the same values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import Case
+
+Array: TypeAlias = NDArray[Any]
+
+#: Small, so that thousands of steps on one batch don't drive the gradients down to denormal numbers.
+LEARNING_RATE = 1e-4
+#: The weight of each link in the chain: its gradient neither vanishes nor explodes.
+LINK = 0.004
+
+
+@dataclass
+class Inputs:
+    """A workload's arguments: first the `leaves`, which get gradients, then the `constants`."""
+
+    leaves: dict[str, Array]
+    constants: dict[str, Array] = field(default_factory=dict)
+    #: The dense seed of an op's backward pass, in the shape of its result.
+    cotangent: Array | None = None
+
+
+class _Source:
+    """Random arrays in the dtype and pattern of a case."""
+
+    def __init__(self, case: Case) -> None:
+        self.rng = np.random.default_rng(0)
+        self.pattern = case.pattern
+        self.dtype = np.dtype({"f32": "float32", "f64": "float64", "i64": "int64"}[case.dtype])
+
+    def normal(self, *shape: int) -> Array:
+        if self.dtype.kind == "i":
+            return self.rng.integers(-(2**40), 2**40, shape)
+        values: Array = self.rng.standard_normal(shape, dtype=self.dtype.name)  # type: ignore[call-overload]
+        return values
+
+    def arranged(self, values: Array) -> Array:
+        if self.pattern == "equal":
+            return np.ones_like(values)
+        return np.sort(values) if self.pattern == "ascending" else values
+
+    def ids(self, count: int, bins: int) -> Array:
+        if self.pattern == "zipf":
+            weights = 1 / np.arange(1, bins + 1)
+            return self.rng.choice(self.rng.permutation(bins), count, p=weights / weights.sum())
+        return self.arranged(self.rng.integers(0, bins, count)) % bins
+
+    def linear(self, name: str, inp: int, out: int) -> dict[str, Array]:
+        return {f"{name}.weight": self.normal(out, inp) / inp**0.5, f"{name}.bias": self.normal(out) / inp**0.5}
+
+    def norm(self, name: str, width: int) -> dict[str, Array]:
+        return {f"{name}.weight": 1 + self.normal(width) / 10, f"{name}.bias": self.normal(width) / 10}
+
+
+def _mlp(s: _Source, inp: int, first: int, second: int, classes: int, batch: int) -> Inputs:
+    weights = s.linear("first", inp, first) | s.linear("second", first, second) | s.linear("head", second, classes)
+    return Inputs(weights, {"x": s.normal(batch, inp), "labels": s.ids(batch, classes)})
+
+
+def _transformer(s: _Source, batch: int, tokens: int, heads: int, part: int) -> Inputs:
+    width = heads * part
+    attention = s.norm("attention_norm", width) | s.linear("qkv", width, 3 * width) | s.linear("mix", width, width)
+    mlp = s.norm("mlp_norm", width) | s.linear("up", width, 4 * width) | s.linear("down", 4 * width, width)
+    return Inputs(attention | mlp, {"x": s.normal(batch, tokens, width), "target": s.normal(batch, tokens, width)})
+
+
+def _chain(s: _Source, links: int, n: int) -> Inputs:
+    return Inputs({"x": s.normal(n), "w": s.normal(n)}, cotangent=s.normal(n))
+
+
+def _sort(s: _Source, n: int, rows: int | None = None) -> Inputs:
+    shape = (n,) if rows is None else (rows, n)
+    return Inputs({"x": s.arranged(s.normal(*shape))}, cotangent=s.normal(*shape))
+
+
+def _topk(s: _Source, rows: int, n: int, k: int) -> Inputs:
+    # PyTorch breaks ties in no set order, so the few rows that have one among their best are drawn again.
+    x = s.normal(rows, n)
+    while (tied := (np.diff(np.sort(x)[:, -k - 1 :]) == 0).any(axis=1)).any():
+        x[tied] = s.normal(tied.sum(), n)
+    return Inputs({"x": s.arranged(x)}, cotangent=s.normal(rows, k))
+
+
+def _unique(s: _Source, count: int, bins: int) -> Inputs:
+    x = np.unique(s.normal(2 * bins))
+    x = x[np.linspace(0, len(x) - 1, bins).astype(np.int64)][s.ids(count, bins)]
+    return Inputs({"x": x}, cotangent=s.normal(len(np.unique(x))))
+
+
+def _choose(s: _Source, n: int) -> Inputs:
+    mask = np.ones(n, bool) if s.pattern == "constant" else s.normal(n) > 0
+    return Inputs({"a": s.normal(n), "b": s.normal(n)}, {"mask": mask}, s.normal(n))
+
+
+def _scatter(s: _Source, count: int, bins: int, width: int | None = None) -> Inputs:
+    rest = () if width is None else (width,)
+    leaves = {"updates": s.normal(count, *rest), "base": s.normal(bins, *rest)}
+    return Inputs(leaves, {"ids": s.ids(count, bins)}, s.normal(bins, *rest))
+
+
+def _embedding(s: _Source, count: int, bins: int, width: int) -> Inputs:
+    return Inputs({"table": s.normal(bins, width)}, {"ids": s.ids(count, bins)}, s.normal(count, width))
+
+
+def _cross_entropy(s: _Source, rows: int, n: int) -> Inputs:
+    return Inputs({"logits": s.normal(rows, n)}, {"labels": s.ids(rows, n)}, np.array(1.5, s.dtype))
+
+
+def _matrix(s: _Source, rows: int, n: int) -> Inputs:
+    return Inputs({"x": s.normal(rows, n)}, cotangent=s.normal(rows, n))
+
+
+def _layer_norm(s: _Source, rows: int, n: int) -> Inputs:
+    return Inputs({"x": s.normal(rows, n)} | s.norm("norm", n), cotangent=s.normal(rows, n))
+
+
+def _adam(s: _Source, n: int) -> Inputs:
+    # Weights as small as one update, so that a wrong update shows in them.
+    return Inputs({"weight": s.normal(n) * LEARNING_RATE}, {"gradient": s.normal(n)})
+
+
+def _matmul(s: _Source, m: int, k: int, n: int) -> Inputs:
+    return Inputs({"a": s.normal(m, k), "b": s.normal(k, n)}, cotangent=s.normal(m, n))
+
+
+def _conv2d(s: _Source, batch: int, inp: int, side: int, out: int, kernel: int) -> Inputs:
+    leaves = {"x": s.normal(batch, inp, side, side), "weight": s.normal(out, inp, kernel, kernel)}
+    result = side + 2 * (kernel // 2) - kernel + 1
+    return Inputs(leaves, cotangent=s.normal(batch, out, result, result))
+
+
+_MAKERS: dict[str, Callable[..., Inputs]] = {
+    "mlp": _mlp,
+    "transformer": _transformer,
+    "chain": _chain,
+    "sort": _sort,
+    "topk": _topk,
+    "unique": _unique,
+    "choose": _choose,
+    "scatter_add": _scatter,
+    "scatter_max": _scatter,
+    "embedding": _embedding,
+    "cross_entropy": _cross_entropy,
+    "softmax": _matrix,
+    "layer_norm": _layer_norm,
+    "gelu_tanh": _matrix,
+    "gelu_erf": _matrix,
+    "adam": _adam,
+    "matmul": _matmul,
+    "conv2d": _conv2d,
+}
+
+
+def make(case: Case) -> Inputs:
+    """The inputs of a case."""
+    return _MAKERS[case.row.workload](_Source(case), **case.sizes)

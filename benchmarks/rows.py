@@ -1,0 +1,151 @@
+"""What is measured: each row's sizes and target, and the cases that options make of a row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+#: The least ratio for awkward inputs, and for dtypes other than f32.
+FLOOR = 0.8
+DTYPES = ("f32", "f64", "i64")
+PATTERNS = ("random", "equal", "ascending", "zipf", "constant")
+
+_VALUES = ("equal", "ascending")
+_IDS = ("equal", "ascending", "zipf")
+_STEP = ("leaky_trace", "trace(grads)")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One workload at one size."""
+
+    name: str
+    #: The key to its data in `inputs.py`, and to its code in each file of `libraries/`.
+    workload: str
+    title: str
+    sizes: Mapping[str, int]
+    #: PyTorch's time over tydiff's, with an allocator that keeps freed memory.
+    target: float
+    #: The sizes that `--scale` changes, and the power of them that the work grows by.
+    grows: tuple[str, ...]
+    order: int = 1
+    #: `vjp` differentiates the first input only; `leaky_trace` differentiates them all.
+    variants: tuple[str, ...] = ("vjp", "leaky_trace")
+    patterns: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ("f32",)
+    device: str = "cpu"
+    #: The largest f32 difference from PyTorch, as a share of the largest value. Long sums need more room.
+    tolerance: float = 1e-4
+
+
+def _mlp(name: str, target: float, **sizes: int) -> Row:
+    title = "MLP step {inp}-{first}-{second}-{classes}, batch {batch}"
+    return Row(name, "mlp", title, sizes, target, ("batch", "first", "second"), 2, _STEP)
+
+
+def _transformer(name: str, target: float, device: str = "cpu", **sizes: int) -> Row:
+    title = "transformer block step, batch {batch}, {tokens} tokens, {heads} heads of {part}"
+    return Row(name, "transformer", title, sizes, target, ("batch", "tokens"), 2, _STEP, device=device)
+
+
+def _ordering(name: str, workload: str, title: str, target: float, device: str = "cpu", **sizes: int) -> Row:
+    grows = tuple(size for size in sizes if size != "k")
+    return Row(name, workload, title, sizes, target, grows, len(grows), patterns=_VALUES, dtypes=DTYPES, device=device)
+
+
+def _indexed(name: str, workload: str, title: str, target: float, device: str = "cpu", **sizes: int) -> Row:
+    dtypes = DTYPES if workload == "scatter_add" else ("f32",)
+    grows = ("count", "bins")
+    return Row(name, workload, title, sizes, target, grows, patterns=_IDS, dtypes=dtypes, device=device, tolerance=1e-3)
+
+
+def _matrix(name: str, workload: str, title: str, target: float, device: str = "cpu", **sizes: int) -> Row:
+    return Row(name, workload, title + ", {rows} × {n}", sizes, target, ("rows", "n"), 2, device=device)
+
+
+_SORT = "stable sort, {rows} × {n}"
+_TOPK = "top-{k} of {rows} × {n}"
+_ROWS = "{count} rows of {width} into {bins}"
+_MILLION = 1_000_000
+
+# fmt: off
+_ALL = (
+    _mlp("mlp-large", 1.0, inp=784, first=512, second=128, classes=10, batch=128),
+    _mlp("mlp-small", 1.5, inp=64, first=64, second=64, classes=10, batch=32),
+    _transformer("transformer", 1.0, batch=16, tokens=128, heads=4, part=32),
+    Row("chain", "chain", "chain of 4 × {links} ops on {n} elements", {"links": 250, "n": 16}, 1.5, ("links",)),
+    _ordering("sort-rows", "sort", _SORT, 3, rows=1024, n=1024),
+    _ordering("sort-flat", "sort", "stable sort, {n}", 5, n=4 * _MILLION),
+    _ordering("topk-8", "topk", _TOPK, 2, rows=4096, n=1024, k=8),
+    _ordering("topk-50", "topk", _TOPK, 2, rows=64, n=50257, k=50),
+    Row("unique", "unique", "unique of {count}, {bins} distinct", {"count": _MILLION, "bins": 100_000}, 6,
+        ("count", "bins"), patterns=_IDS),
+    Row("choose", "choose", "choose, {n}", {"n": 4 * _MILLION}, 3, ("n",), patterns=("constant",)),
+    _indexed("scatter-add-rows", "scatter_add", f"scatter-add, {_ROWS}", 1.5, count=200_000, width=64, bins=50_000),
+    _indexed("scatter-add-flat", "scatter_add", "scatter-add, {count} into {bins}", 1.3,
+             count=4 * _MILLION, bins=100_000),
+    _indexed("scatter-max", "scatter_max", f"scatter-max, {_ROWS}", 3, count=200_000, width=64, bins=50_000),
+    _indexed("embedding", "embedding", "embedding, {count} ids in {bins} × {width}", 1.3,
+             count=16_000, bins=50_000, width=128),
+    _matrix("cross-entropy", "cross_entropy", "sparse cross entropy", 1.7, rows=1024, n=10_000),
+    _matrix("softmax", "softmax", "softmax", 1.0, rows=4096, n=768),
+    _matrix("layer-norm", "layer_norm", "layer norm", 1.0, rows=4096, n=768),
+    _matrix("gelu-tanh", "gelu_tanh", "GELU, tanh form", 2.5, rows=4096, n=768),
+    _matrix("gelu-erf", "gelu_erf", "GELU, erf form", 1.0, rows=4096, n=768),
+    Row("adam", "adam", "Adam update, {n} parameters", {"n": 4 * _MILLION}, 1.0, ("n",), variants=("update",)),
+    Row("matmul", "matmul", "matmul, {m} × {k} × {n}", {"m": 1024, "k": 1024, "n": 1024}, 0.95, ("m", "k", "n"), 3),
+    Row("conv2d", "conv2d", "conv2d, {batch} × {inp} × {side} × {side}, {kernel} × {kernel}, {out} out",
+        {"batch": 64, "inp": 32, "side": 28, "out": 32, "kernel": 3}, 0.7, ("batch", "side"), 3),
+
+    _ordering("gpu-topk", "topk", _TOPK, 1.5, "cuda", rows=65_536, n=1024, k=8),
+    _matrix("gpu-cross-entropy", "cross_entropy", "sparse cross entropy", 1.2, "cuda", rows=8192, n=50257),
+    _indexed("gpu-scatter-add", "scatter_add", f"deterministic scatter-add, {_ROWS}", 1.5, "cuda",
+             count=2 * _MILLION, width=64, bins=50_000),
+    _ordering("gpu-sort", "sort", _SORT, 1.0, "cuda", rows=8192, n=1024),
+    _transformer("gpu-transformer", 0.8, "cuda", batch=32, tokens=512, heads=12, part=64),
+)
+# fmt: on
+ROWS = {row.name: row for row in _ALL}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row with its sizes, dtype and input pattern settled."""
+
+    row: Row
+    sizes: Mapping[str, int]
+    dtype: str = "f32"
+    pattern: str = "random"
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for note in (self.dtype, self.pattern) if note not in ("f32", "random")]
+
+    @property
+    def title(self) -> str:
+        return self.row.title.format(**self.sizes) + (f" ({', '.join(self.notes)})" if self.notes else "")
+
+    @property
+    def target(self) -> float:
+        return FLOOR if self.notes else self.row.target
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        return ("forward",) if self.dtype == "i64" else self.row.variants
+
+    @property
+    def tolerance(self) -> float:
+        return {"f32": self.row.tolerance, "f64": 1e-10, "i64": 0.0}[self.dtype]
+
+
+def scaled(row: Row, scale: float) -> dict[str, int]:
+    """Sizes for about `scale` times the work. Those that change become odd, so that no vector width divides them."""
+    if scale == 1:
+        return dict(row.sizes)
+    factor = scale ** (1 / row.order)
+    return {name: round(size * factor) | 1 if name in row.grows else size for name, size in row.sizes.items()}
+
+
+def tiny(row: Row) -> dict[str, int]:
+    """Sizes for a smoke test. They differ from each other, so that swapped axes show."""
+    return {name: min(size, 15 - 2 * place) for place, (name, size) in enumerate(row.sizes.items())}

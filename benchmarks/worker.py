@@ -1,0 +1,153 @@
+"""One library's process. It answers pickled calls on its standard input until that closes."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from . import inputs
+from .libraries import Job, Library
+from .rows import Case
+
+_STATUS = Path("/proc/self/status")
+_NAP = 0.015
+_LONGEST_PAUSE = 2.0
+_TRIAL_SECONDS = 0.4
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What a job's first calls showed."""
+
+    #: The first call's result and gradients, then the second call's result, which shows a step's update.
+    outputs: list[inputs.Array]
+    #: The most memory that a call took, beyond what stays between calls. None where the system doesn't say.
+    peak_bytes: int | None
+    spelling: str
+
+
+def _status_bytes(field: str) -> int:
+    fields = dict(line.split(":", 1) for line in _STATUS.read_text().splitlines())
+    return int(fields[field].split()[0]) * 1024
+
+
+def _restart_peak() -> int | None:
+    """Returns free memory to the system, restarts its high-water mark, and gives the memory in use."""
+    try:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    except (AttributeError, OSError, TypeError):  # not Linux with glibc
+        return None
+    return _status_bytes("VmRSS")
+
+
+def _pause() -> None:
+    """Waits until this process's thread pools have stopped spinning, so that they don't slow the next library."""
+    deadline = time.perf_counter() + _LONGEST_PAUSE
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(_NAP)
+        if time.process_time() - used < _NAP / 10:
+            return
+
+
+class Worker:
+    """The calls that the harness makes. Each returns only when the process is idle again."""
+
+    library: Library
+    device: str
+    data: inputs.Inputs
+
+    def __init__(self) -> None:
+        self.jobs: dict[str, Job] = {}
+
+    def start(self, name: str, device: str) -> str:
+        library: Library = import_module(f"{__package__}.libraries.in_{name}").Library(device)
+        self.library, self.device = library, device
+        # The collections between rows then don't walk all that the library imported.
+        gc.freeze()
+        return library.describe()
+
+    def load(self, case: Case) -> None:
+        self.jobs.clear()
+        self.case, self.data = case, inputs.make(case)
+
+    def prepare(self, variant: str) -> Prepared:
+        """Builds a variant of the loaded case, and warms it up."""
+        job = self._fastest(self.library.jobs(self.case, self.data, variant))
+        outputs = [self.library.numpy(tensor) for tensor in job.read(self._run(job))]
+        result, peak = self._run_for_peak(job)
+        outputs.append(self.library.numpy(next(iter(job.read(result)))))
+        self.jobs[variant] = job
+        return Prepared(outputs, peak, job.spelling)
+
+    def turn(self, variants: list[str], seconds: float) -> dict[str, list[float]]:
+        """Times calls of each variant for about `seconds`."""
+        samples = {}
+        for variant in variants:
+            deadline = time.perf_counter() + seconds
+            times = [self._time(self.jobs[variant])]
+            while time.perf_counter() < deadline:
+                times.append(self._time(self.jobs[variant]))
+            # The first call wakes threads and fills caches. It counts only where it outlasts the whole turn.
+            samples[variant] = times[1:] or times
+        return samples
+
+    def _fastest(self, jobs: list[Job]) -> Job:
+        if len(jobs) == 1:
+            return jobs[0]
+        trials: list[list[float]] = []
+        while len(trials) < 2 or (len(trials) < 6 and sum(map(sum, trials)) < _TRIAL_SECONDS):
+            trials.append([self._time(job) for job in jobs])
+        best = [min(times) for times in zip(*trials)]
+        return jobs[best.index(min(best))]
+
+    def _run(self, job: Job) -> Any:
+        result = job.run()
+        self.library.wait(result)
+        return result
+
+    def _time(self, job: Job) -> float:
+        start = time.perf_counter()
+        self._run(job)
+        return time.perf_counter() - start
+
+    def _run_for_peak(self, job: Job) -> tuple[Any, int | None]:
+        gc.collect()
+        self.library.release()
+        if self.device == "cuda":
+            held = self.library.gpu_bytes()
+            return self._run(job), self.library.gpu_bytes() - held
+        before = _restart_peak()
+        return self._run(job), None if before is None else max(0, _status_bytes("VmHWM") - before)
+
+
+def serve() -> None:
+    """Answers each `(method, arguments)` with `(True, result)`, or with `(False, traceback)`."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The replies get a descriptor of their own, so that a library that prints can't corrupt them.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    worker = Worker()
+    while True:
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            reply = True, getattr(worker, method)(*arguments)
+        except Exception:
+            reply = False, traceback.format_exc()
+        _pause()
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()

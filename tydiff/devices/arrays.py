@@ -1,0 +1,175 @@
+"""The kernels that NumPy and CuPy can share, written against either as `xp`."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from .fused import Kernels
+from .fused.basics import wide
+from .protocols import Array, ArrayDtype, Axes, Key, MemoryKernels, Operand, Sizes
+
+
+def around(shape: Sizes, axes: range) -> tuple[int, int, int]:
+    """The number of elements before, within and after some neighbouring axes."""
+    return math.prod(shape[: axes.start]), math.prod(shape[axes.start : axes.stop]), math.prod(shape[axes.stop :])
+
+
+class ArrayKernels(Kernels):
+    """A subclass adds memory, sampling, ordering and scatter, where the two libraries differ."""
+
+    def __init__(self, xp: Any, name: str) -> None:
+        self._xp = xp
+        self.name = name
+        self.neg, self.abs, self.sign, self.floor = xp.negative, xp.absolute, xp.sign, xp.floor
+        self.exp, self.expm1, self.log, self.log1p = xp.exp, xp.expm1, xp.log, xp.log1p
+        self.sqrt, self.square, self.reciprocal = xp.sqrt, xp.square, xp.reciprocal
+        self.sin, self.cos, self.tanh = xp.sin, xp.cos, xp.tanh
+        self.isnan, self.isfinite, self.invert = xp.isnan, xp.isfinite, xp.invert
+        self.add, self.sub, self.mul, self.div = xp.add, xp.subtract, xp.multiply, xp.true_divide
+        self.floordiv, self.mod = xp.floor_divide, xp.remainder
+        self.maximum, self.minimum = xp.maximum, xp.minimum
+        self.eq, self.ne, self.lt, self.le = xp.equal, xp.not_equal, xp.less, xp.less_equal
+        self.gt, self.ge = xp.greater, xp.greater_equal
+        self.bit_and, self.bit_or, self.bit_xor = xp.bitwise_and, xp.bitwise_or, xp.bitwise_xor
+        for attribute in dir(self):
+            if not attribute.startswith("_") and callable(kernel := getattr(self, attribute)):
+                setattr(self, attribute, self._guard(kernel))
+
+    @abstractmethod
+    def _guard(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps a kernel in whatever every call on this device needs, so that no kernel can forget it."""
+
+    def adopt(self, x: Array, *, source: MemoryKernels) -> Array:
+        return x if source.name == self.name else self.from_host(source.to_host(x))
+
+    def copy(self, x: Array) -> Array:
+        return x.copy(order="C")
+
+    def contiguous(self, x: Array) -> Array:
+        return x if x.flags.c_contiguous else self.copy(x)
+
+    def astype(self, x: Array, *, dtype: ArrayDtype) -> Array:
+        return x.astype(dtype, copy=False)
+
+    def full(self, *, shape: Sizes, value: float, dtype: ArrayDtype) -> Array:
+        return self._xp.full(shape, value, dtype)
+
+    def arange(self, *, n: int) -> Array:
+        return self._xp.arange(n, dtype="int64")
+
+    def power(self, base: Operand, exponent: Operand) -> Array:
+        if isinstance(exponent, float | int):
+            if exponent == 2:
+                return self.square(base)
+            if exponent == 3:
+                return self.mul(self.square(base), base)
+            if exponent == 0.5:
+                return self.sqrt(base)
+        return self._xp.power(base, exponent)
+
+    def add_into(self, buffer: Array, x: Array) -> None:
+        self._xp.add(buffer, x, out=buffer)
+
+    def choose(self, mask: Array, a: Operand, b: Operand) -> Array:
+        if isinstance(a, float | int):
+            a = self.full(shape=(), value=a, dtype=b.dtype)
+        elif isinstance(b, float | int):
+            b = self.full(shape=(), value=b, dtype=a.dtype)
+        return self._xp.where(mask, a, b)
+
+    def sum(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
+        return x.sum(axis=axes, dtype=self._sum_dtype(x, axes), keepdims=keepdims).astype(x.dtype, copy=False)
+
+    def _sum_dtype(self, x: Array, axes: Axes) -> ArrayDtype:
+        return wide(x.dtype)
+
+    def max(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
+        return x.max(axis=axes, keepdims=keepdims)
+
+    def min(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
+        return x.min(axis=axes, keepdims=keepdims)
+
+    def any(self, x: Array, *, axes: Axes) -> Array:
+        return x.any(axis=axes)
+
+    def all(self, x: Array, *, axes: Axes) -> Array:
+        return x.all(axis=axes)
+
+    def cumsum(self, x: Array, *, axis: int) -> Array:
+        return x.cumsum(axis=axis, dtype=self._sum_dtype(x, (axis,))).astype(x.dtype, copy=False)
+
+    def reshape(self, x: Array, *, shape: Sizes) -> Array:
+        return x.reshape(shape)
+
+    def permute(self, x: Array, *, axes: Axes) -> Array:
+        return x.transpose(axes)
+
+    def broadcast(self, x: Array, *, shape: Sizes) -> Array:
+        return self._xp.broadcast_to(x, shape)
+
+    def concat(self, *parts: Array, axis: int) -> Array:
+        return self._xp.concatenate(parts, axis=axis)
+
+    def window(self, x: Array, *, key: Key) -> Array:
+        return x[(*key, ...)]  # the ellipsis keeps one element a view
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._xp.matmul(a, b)
+
+    def is_transposed(self, x: Array) -> bool:
+        return bool(x.strides[-2] == x.itemsize != x.strides[-1])
+
+    def nonzero(self, mask: Array) -> Array:
+        return self._xp.flatnonzero(mask).astype("int64", copy=False)
+
+    def take(self, x: Array, index: Array, *, axes: range) -> Array:
+        before, after = x.shape[: axes.start], x.shape[axes.stop :]
+        merged = x if len(axes) == 1 else x.reshape((*before, around(x.shape, axes)[1], *after))
+        if index.size == 0 or x.size == 0:
+            return self.full(shape=(*before, *index.shape, *after), value=0, dtype=x.dtype)
+        return self._take_along(merged, index, axes.start)
+
+    def _take_along(self, x: Array, index: Array, axis: int) -> Array:
+        return x.take(index, axis=axis)
+
+    def bounds(self, index: Array) -> tuple[int, int]:
+        return int(index.min()), int(index.max())
+
+    def unique(self, rows: Array, *, signed_zeros: bool, details: bool) -> tuple[Array, Array, Array]:
+        xp, (count, width) = self._xp, rows.shape
+        keys = self._order_keys(rows, signed_zeros=signed_zeros)
+        order = self.argsort(keys[:, 0], descending=False) if width == 1 else self.lexsort(keys, descending=False)
+        ordered = keys.take(order, axis=0)
+        is_start = xp.ones(count, "bool")
+        is_start[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+        starts = self.nonzero(is_start)
+        firsts = order.take(starts)  # the sort is stable, so a run starts with its first occurrence
+        by_appearance = self.argsort(firsts, descending=False)
+        if not details:
+            return firsts.take(by_appearance), None, None
+        rank = xp.empty_like(by_appearance)
+        rank[by_appearance] = self.arange(n=len(starts))
+        inverse = xp.empty_like(order)
+        inverse[order] = rank.take(is_start.cumsum(dtype="int64") - 1)
+        ends = xp.full(len(starts), count, "int64")
+        ends[:-1] = starts[1:]
+        return firsts.take(by_appearance), inverse, (ends - starts).take(by_appearance)
+
+    def _order_keys(self, x: Array, *, descending: bool = False, signed_zeros: bool = False) -> Array:
+        """Signed integers as wide as `x`, in a new C-ordered array, whose ascending order is the one that we want."""
+        bits = 8 * x.itemsize
+        signed, greatest = f"int{bits}", 2 ** (bits - 1) - 1
+        keys = x.copy(order="C").view(signed)
+        if x.dtype.kind == "f":
+            negative = keys >> (bits - 1)
+            keys &= greatest
+            keys ^= negative
+            if not signed_zeros:
+                keys -= negative
+            self._xp.copyto(keys, greatest, where=self._xp.isnan(x))
+        elif x.dtype.kind == "u":
+            keys ^= ~greatest
+        return self._xp.invert(keys, out=keys) if descending else keys

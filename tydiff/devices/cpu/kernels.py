@@ -1,0 +1,158 @@
+"""The kernel set that needs NumPy alone."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import ArrayKernels, around
+from ..fused.basics import wide
+from ..protocols import Array, ArrayDtype, Axes, HostArray, Operand, ScatterOp, Sizes
+from . import ordering, scatter
+from .special import erf
+
+# Below this many elements, np.where's mispredicted branches cost less than a blend's extra calls.
+_BLEND_FROM = 2048
+# NumPy adds pairwise only along memory. A longer f32 sum in any other direction accumulates in f64.
+_LONGEST_PLAIN_SUM = 4096
+
+
+class NumpyKernels(ArrayKernels):
+    def __init__(self) -> None:
+        # NumPy keeps its error state in a context variable. Running in a context of our own silences it for a tenth
+        # of the cost of np.errstate, and leaves the caller's alone.
+        self._context = contextvars.Context()
+        self._context.run(np.seterr, all="ignore")
+        super().__init__(np, "Cpu")
+
+    def _guard(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        fresh_context, scalar = self._context.copy, np.generic
+
+        def guarded(*operands: Any, **options: Any) -> Any:
+            result = fresh_context().run(kernel, *operands, **options)
+            return np.asarray(result) if isinstance(result, scalar) else result
+
+        return guarded
+
+    def from_host(self, x: HostArray) -> Array:
+        return x
+
+    def to_host(self, x: Array) -> HostArray:
+        return np.array(x, order="C")
+
+    def from_dlpack(self, exporter: Any) -> Array:
+        on_host = exporter.__dlpack_device__()[0] == 1
+        return self.copy(np.from_dlpack(exporter) if on_host else np.from_dlpack(exporter, device="cpu"))
+
+    def synchronize(self) -> None:
+        """Nothing runs behind the caller's back."""
+
+    def normal(self, *, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype) -> Array:
+        return generator.standard_normal(shape, wide(dtype)).astype(dtype, copy=False)
+
+    def uniform(self, *, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype) -> Array:
+        if dtype == np.float16:  # rounding a wider sample could give 1
+            return (generator.integers(2048, size=shape) / 2048).astype(dtype)
+        return generator.random(shape, dtype)
+
+    def integers(self, *, generator: np.random.Generator, shape: Sizes, n: int) -> Array:
+        return generator.integers(n, size=shape, dtype=np.int64)
+
+    def permutation(self, *, generator: np.random.Generator, n: int) -> Array:
+        return generator.permutation(n).astype(np.int64, copy=False)
+
+    def erf(self, x: Array) -> Array:
+        return erf(self.widen(x)).astype(x.dtype, copy=False)
+
+    def chain(self, g: Array, slope: Operand) -> Array:
+        product = np.multiply(g, slope)
+        return super().chain(g, slope) if _has_nan(product) else product
+
+    def absorb(self, a: Array, b: Array) -> Array:
+        product = np.multiply(a, b)
+        return super().absorb(a, b) if _has_nan(product) else product
+
+    def choose(self, mask: Array, a: Operand, b: Operand) -> Array:
+        dtype = (b if isinstance(a, float | int) else a).dtype
+        a, b = np.asarray(a, dtype), np.asarray(b, dtype)
+        if mask.size < _BLEND_FROM:
+            return np.where(mask, a, b)
+        bits = f"u{dtype.itemsize}"
+        a, b = a.view(bits), b.view(bits)
+        if b.ndim == 0 and not b:
+            return np.multiply(a, mask).view(dtype)
+        blend = np.multiply(a ^ b, mask)
+        blend ^= b
+        return blend.view(dtype)
+
+    def _sum_dtype(self, x: Array, axes: Axes) -> ArrayDtype:
+        if x.dtype.kind == "f" and x.size > _LONGEST_PLAIN_SUM:
+            pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
+            if not pairwise and math.prod(x.shape[axis] for axis in axes) > _LONGEST_PLAIN_SUM:
+                return np.dtype("float64")
+        return wide(x.dtype)
+
+    def cumsum(self, x: Array, *, axis: int) -> Array:
+        return x.cumsum(axis, np.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if a.dtype == np.float16:
+            return self.matmul(a.astype(np.float32), b.astype(np.float32)).astype(np.float16)
+        return np.matmul(_for_blas(a), _for_blas(b))
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        y = self.matmul(x if x.ndim == 2 else self.as_rows(x), weight.T)
+        if bias is not None:
+            y += bias
+        return y if x.ndim == 2 else y.reshape((*x.shape[:-1], weight.shape[0]))
+
+    def argsort(self, x: Array, *, descending: bool) -> Array:
+        return ordering.argsort(self._order_keys(x, descending=descending))
+
+    def top_indices(self, x: Array, *, k: int, largest: bool) -> Array:
+        rows = self.as_rows(x)
+        found = ordering.top_indices(rows, k, largest, lambda values: self._order_keys(values, descending=largest))
+        return found.reshape((*x.shape[:-1], k))
+
+    def lexsort(self, rows: Array, *, descending: bool) -> Array:
+        return ordering.lexsort(self._order_keys(rows, descending=descending))
+
+    def _take_along(self, x: Array, index: Array, axis: int) -> Array:
+        if x.flags.c_contiguous:
+            return x.take(index, axis=axis)
+        return x[(*[slice(None)] * axis, index)]  # np.take would copy all of x first
+
+    def scatter(self, x: Array, updates: Array, index: Array, *, axes: range, op: ScatterOp) -> Array:
+        dtype = wide(x.dtype) if op in ("add", "sub") else x.dtype
+        result = self.copy(x) if dtype == x.dtype else x.astype(dtype, order="C")
+        self._scatter_into(result, updates.astype(dtype, copy=False), index, axes, op)
+        return result.astype(x.dtype, copy=False)
+
+    def scatter_add_into(self, buffer: Array, updates: Array, index: Array, *, axes: range) -> None:
+        self._scatter_into(buffer, updates, index, axes, "add")
+
+    def _scatter_into(self, buffer: Array, updates: Array, index: Array, axes: range, op: ScatterOp) -> None:
+        if updates.size:
+            outer, n, inner = around(buffer.shape, axes)
+            scatter.apply(buffer.reshape(outer, n, inner), updates.reshape(outer, -1, inner), index.reshape(-1), op)
+
+    def bincount(self, index: Array, *, n: int) -> Array:
+        return np.bincount(index.reshape(-1), minlength=n).astype(np.int64, copy=False)
+
+
+def _has_nan(x: Array) -> bool:
+    return x.size > 0 and math.isnan(np.maximum.reduce(x, axis=None))
+
+
+def _for_blas(x: Array) -> Array:
+    """`x`, or a copy where BLAS couldn't read its matrices in place and NumPy would fall back to a plain loop."""
+    if x.flags.forc:
+        return x
+    (rows, columns), (row_step, column_step), size = x.shape[-2:], x.strides[-2:], x.itemsize
+    if (column_step == size and row_step >= columns * size) or (row_step == size and column_step >= rows * size):
+        return x
+    return np.ascontiguousarray(x)

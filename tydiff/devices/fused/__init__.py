@@ -1,0 +1,16 @@
+"""Fused kernels, each with a default written in primitives.
+
+The default is the reference for a device's faster version, the fallback where there is none, and the higher-order rule:
+run on a recording kernel set, it differentiates itself. So it reads nothing of an array but `shape`, `ndim` and `dtype`.
+"""
+
+from typing import Protocol
+
+from .activations import ActivationKernels
+from .indexing import FusedIndexingKernels
+from .layers import LayerKernels
+from .optimizers import OptimizerKernels
+
+
+class Kernels(ActivationKernels, LayerKernels, FusedIndexingKernels, OptimizerKernels, Protocol):
+    """What ops and backward closures compute with: the primitives, and the fused kernels built on them."""

@@ -1,0 +1,88 @@
+"""The small pieces that rules and other fused kernels are written with."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ..protocols import Array, ArrayDtype, Operand, Place, Primitives, Sizes
+
+_HALF, _SINGLE, _DOUBLE = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
+
+
+def wide(dtype: ArrayDtype) -> ArrayDtype:
+    """The dtype that sums of `dtype` accumulate in."""
+    return _SINGLE if dtype == _HALF else dtype
+
+
+class BasicKernels(Primitives, Protocol):
+    def constant(self, x: Array) -> Array:
+        """`x`, with no gradient through it."""
+        return x
+
+    def widen(self, x: Array) -> Array:
+        """f16 as f32, and any other dtype as it is."""
+        return self.astype(x, dtype=_SINGLE) if x.dtype == _HALF else x
+
+    def cast_like(self, x: Array, like: Array) -> Array:
+        return x if x.dtype == like.dtype else self.astype(x, dtype=like.dtype)
+
+    def filled_like(self, x: Array, *, value: float) -> Array:
+        """A constant in the shape of `x`, which takes the memory of one element."""
+        return self.broadcast(self.full(shape=(), value=value, dtype=x.dtype), shape=x.shape)
+
+    def chain(self, g: Array, slope: Operand) -> Array:
+        """`g * slope`, but 0 wherever `g` is: the step of the chain rule that an unused inf or NaN can't poison."""
+        product = self.mul(g, slope)
+        if isinstance(slope, float | int) and abs(slope) <= np.finfo(g.dtype).max:
+            return product
+        return self.choose(self.eq(g, 0), 0.0, product)
+
+    def absorb(self, a: Array, b: Array) -> Array:
+        """`a * b`, but 0 wherever either is."""
+        return self.choose(self.bit_or(self.eq(a, 0), self.eq(b, 0)), 0.0, self.mul(a, b))
+
+    def reached(self, x: Operand, extreme: Array) -> Array:
+        """Where `x` is the maximum, or the minimum, that it went into. A NaN always is."""
+        equal = self.eq(x, extreme)
+        return self.bit_or(equal, math.isnan(x) if isinstance(x, float | int) else self.isnan(x))
+
+    def sum_to(self, x: Array, *, shape: Sizes) -> Array:
+        """Undoes a broadcast from `shape`, by summing."""
+        extra = x.ndim - len(shape)
+        stretched = tuple(extra + axis for axis, size in enumerate(shape) if size != x.shape[extra + axis])
+        total = self.sum(x, axes=tuple(range(extra)) + stretched)
+        return self.reshape(total, shape=shape) if stretched else total
+
+    def sum_squares(self, x: Array) -> Array:
+        """In f64, where the squares of f32 can't overflow."""
+        return self.sum(self.square(self.astype(x, dtype=_DOUBLE)), axes=tuple(range(x.ndim)))
+
+    def transpose(self, x: Array) -> Array:
+        """Swaps the last two axes."""
+        return self.permute(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+    def move_axis(self, x: Array, *, source: int, target: int) -> Array:
+        if source == target:
+            return x
+        axes = [axis for axis in range(x.ndim) if axis != source]
+        axes.insert(target, source)
+        return self.permute(x, axes=tuple(axes))
+
+    def as_rows(self, x: Array) -> Array:
+        """The matrix whose rows run along the last axis."""
+        return x if x.ndim == 2 else self.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+
+    def along(self, x: Array, *, axis: int, part: slice | int) -> Array:
+        """`x[part]` along one axis."""
+        return self.window(x, key=(*[slice(None)] * axis, part))
+
+    def assemble(self, *parts: Array, places: Sequence[Place], shape: Sizes) -> Array:
+        """Zeros with each part added at its place: the adjoint of many reads, as one op."""
+        total = self.full(shape=shape, value=0, dtype=wide(parts[0].dtype))
+        for part, place in zip(parts, places):
+            place.add_into(self, total, part)
+        return self.cast_like(total, parts[0])

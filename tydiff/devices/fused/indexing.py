@@ -1,0 +1,87 @@
+"""What gather, scatter and the ordering ops need beyond their primitives."""
+
+from __future__ import annotations
+
+import math
+from typing import Protocol
+
+from ..protocols import Array, Sizes
+from .basics import BasicKernels, wide
+
+
+class FusedIndexingKernels(BasicKernels, Protocol):
+    def offsets(self, index: Array, *, shape: Sizes, axis: int) -> Array:
+        """Where in an array of `shape`, row-major, the elements lie that `index` picks along `axis`."""
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        result = self.reshape(index, shape=(outer, index.shape[axis], inner))
+        if inner != 1:
+            result = self.add(self.mul(result, inner), self.arange(n=inner))
+        if outer != 1:
+            starts = self.mul(self.arange(n=outer), shape[axis] * inner)
+            result = self.add(result, self.reshape(starts, shape=(outer, 1, 1)))
+        return self.reshape(result, shape=index.shape)
+
+    def bincount(self, index: Array, *, n: int) -> Array:
+        zeros = self.full(shape=(n,), value=0, dtype=index.dtype)
+        return self.scatter(zeros, self.filled_like(index, value=1), index, axes=range(1), op="add")
+
+    def is_last(self, index: Array, *, n: int) -> Array:
+        """Where an index into `n` places has no duplicate after it."""
+        position = self.reshape(self.arange(n=math.prod(index.shape)), shape=index.shape)
+        last = self.scatter(self.full(shape=(n,), value=0, dtype=index.dtype), position, index, axes=range(1), op="max")
+        return self.eq(self.take(last, index, axes=range(1)), position)
+
+    def scatter_extreme_backward(
+        self, g: Array, x: Array | None, updates: Array, y: Array, index: Array, *, axes: range
+    ) -> tuple[Array | None, Array]:
+        """The gradients of the base and the updates of a scatter under max or min. A base of None can't win."""
+        dtype = wide(g.dtype)
+        update_won = self.reached(updates, self.take(y, index, axes=axes))
+        base_won = None if x is None else self.reached(x, y)
+        winners = self.full(shape=y.shape, value=0, dtype=dtype) if x is None else self.astype(base_won, dtype=dtype)
+        winners = self.scatter(winners, self.astype(update_won, dtype=dtype), index, axes=axes, op="add")
+        share = self.cast_like(self.div(self.widen(g), self.maximum(winners, 1.0)), g)
+        of_updates = self.choose(update_won, self.take(share, index, axes=axes), 0.0)
+        return None if x is None else self.choose(base_won, share, 0.0), of_updates
+
+    def segment_max(self, rows: Array, index: Array, *, n: int) -> Array:
+        """An empty segment gives 0."""
+        zeros = self.full(shape=(n, *rows.shape[1:]), value=0, dtype=rows.dtype)
+        members = self.scatter(zeros, rows, index, axes=range(1), op="assign")
+        return self.scatter(members, rows, index, axes=range(1), op="max")
+
+    def other_factors(self, updates: Array, index: Array, *, axis: int) -> Array:
+        """For each update, the product of the others that share its index. It never divides, so zeros are safe."""
+        count = math.prod(index.shape)
+        flat = self.reshape(index, shape=(count,))
+        order = self.argsort(flat, descending=False)
+        grouped = self.take(flat, order, axes=range(1))
+        shape = (math.prod(updates.shape[:axis]), count, math.prod(updates.shape[axis + index.ndim :]))
+        factors = self.take(self.reshape(updates, shape=shape), order, axes=range(1, 2))
+
+        def flipped(x: Array, axis: int = 1) -> Array:
+            return self.along(x, axis=axis, part=slice(None, None, -1))
+
+        before = self._product_before(factors, grouped)
+        after = flipped(self._product_before(flipped(factors), flipped(grouped, 0)))
+        result = self.take(self.mul(before, after), self.argsort(order, descending=False), axes=range(1, 2))
+        return self.reshape(result, shape=updates.shape)
+
+    def _product_before(self, factors: Array, groups: Array) -> Array:
+        """An exclusive scan within each run of equal `groups`, in steps that double."""
+        position = self.arange(n=groups.shape[0])
+
+        def earlier(x: Array, distance: int) -> tuple[Array, Array]:
+            source = self.maximum(self.sub(position, distance), 0)
+            within = self.bit_and(self.ge(position, distance), self.eq(self.take(groups, source, axes=range(1)), groups))
+            column = self.reshape(within, shape=(groups.shape[0], 1))
+            return self.choose(column, self.take(x, source, axes=range(1, 2)), 1.0), within
+
+        product, _ = earlier(factors, 1)
+        distance = 1
+        while True:
+            further, within = earlier(product, distance)
+            if not self.to_host(self.any(within, axes=(0,))):
+                return product
+            product = self.mul(product, further)
+            distance *= 2

@@ -1,0 +1,103 @@
+"""The kernels of whole layers: linear, softmax, layer norm and cross entropy."""
+
+from __future__ import annotations
+
+import math
+from typing import Protocol
+
+from ..protocols import Array, Axes
+from .basics import BasicKernels
+
+
+class LayerKernels(BasicKernels, Protocol):
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        y = self.matmul(self.as_rows(x), self.transpose(weight))
+        return self.reshape(y if bias is None else self.add(y, bias), shape=(*x.shape[:-1], weight.shape[0]))
+
+    def logsumexp(self, x: Array, *, axes: Axes) -> Array:
+        """Keeps the reduced axes."""
+        wide = self.widen(x)
+        peak = self._peak(wide, axes)
+        peak = self.choose(self.isfinite(peak), peak, 0.0)
+        total = self.sum(self.exp(self.sub(wide, peak)), axes=axes, keepdims=True)
+        return self.cast_like(self.add(self.log(total), peak), x)
+
+    def softmax(self, x: Array, *, axis: int) -> Array:
+        """A row that is all −inf gives zeros."""
+        _, powers, total = self._softmax_parts(x, axis)
+        return self.cast_like(self.div(powers, total), x)
+
+    def softmax_backward(self, g: Array, y: Array, *, axis: int) -> Array:
+        wide = self.widen(y)
+        weighted = self.absorb(self.widen(g), wide)
+        return self.cast_like(self.sub(weighted, self.absorb(self.sum(weighted, axes=(axis,), keepdims=True), wide)), g)
+
+    def log_softmax(self, x: Array, *, axis: int) -> Array:
+        shifted, _, total = self._softmax_parts(x, axis)
+        return self.cast_like(self.sub(shifted, self.log(total)), x)
+
+    def log_softmax_backward(self, g: Array, y: Array, *, axis: int) -> Array:
+        wide = self.widen(g)
+        result = self.sub(wide, self.chain(self.sum(wide, axes=(axis,), keepdims=True), self.exp(self.widen(y))))
+        return self.cast_like(self.choose(self.eq(self._peak(y, (axis,)), -math.inf), 0.0, result), g)
+
+    def cross_entropy(self, logits: Array, labels: Array) -> Array:
+        """One loss for each row of a matrix, in f32 where the logits are f16."""
+        shifted, _, total = self._softmax_parts(logits, 1)
+        picked = self.take(shifted, self._label_offsets(logits, labels), axes=range(2))
+        return self.sub(self.log(self.reshape(total, shape=labels.shape)), picked)
+
+    def cross_entropy_backward(self, g: Array, logits: Array, labels: Array) -> Array:
+        spread = self.chain(self.reshape(g, shape=(g.shape[0], 1)), self.softmax(self.widen(logits), axis=1))
+        result = self.scatter(spread, g, self._label_offsets(logits, labels), axes=range(2), op="sub")
+        return self.cast_like(result, logits)
+
+    def layer_norm(self, x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> Array:
+        """Along the last axis."""
+        y, _ = self._standardized(x, eps)
+        if weight is not None:
+            y = self.mul(y, self.widen(weight))
+        if bias is not None:
+            y = self.add(y, self.widen(bias))
+        return self.cast_like(y, x)
+
+    def layer_norm_backward(
+        self, g: Array, x: Array, weight: Array | None, *, eps: float
+    ) -> tuple[Array, Array | None, Array | None]:
+        """The gradients of the input, the weight and the bias; the last two are None where the weight is."""
+        normal, scale = self._standardized(x, eps)
+        wide = self.widen(g)
+        inner = wide if weight is None else self.mul(wide, self.widen(weight))
+        tangential = self.sub(
+            self.sub(inner, self._row_mean(inner)), self.mul(normal, self._row_mean(self.mul(inner, normal)))
+        )
+        of_input = self.cast_like(self.mul(tangential, scale), g)
+        if weight is None:
+            return of_input, None, None
+        rows = tuple(range(x.ndim - 1))
+        return of_input, self.cast_like(self.sum(self.mul(wide, normal), axes=rows), g), self.sum(g, axes=rows)
+
+    def _peak(self, x: Array, axes: Axes) -> Array:
+        if all(x.shape[axis] for axis in axes):
+            return self.max(self.constant(x), axes=axes, keepdims=True)
+        return self.full(shape=(), value=0, dtype=x.dtype)
+
+    def _softmax_parts(self, x: Array, axis: int) -> tuple[Array, Array, Array]:
+        x = self.widen(x)
+        peak = self._peak(x, (axis,))
+        masked = self.eq(peak, -math.inf)
+        shifted = self.sub(x, self.choose(masked, 0.0, peak))
+        powers = self.exp(shifted)
+        return shifted, powers, self.choose(masked, 1.0, self.sum(powers, axes=(axis,), keepdims=True))
+
+    def _label_offsets(self, logits: Array, labels: Array) -> Array:
+        return self.add(self.mul(self.arange(n=logits.shape[0]), logits.shape[1]), labels)
+
+    def _row_mean(self, x: Array) -> Array:
+        return self.div(self.sum(x, axes=(x.ndim - 1,), keepdims=True), float(x.shape[-1]))
+
+    def _standardized(self, x: Array, eps: float) -> tuple[Array, Array]:
+        x = self.widen(x)
+        centred = self.sub(x, self._row_mean(x))
+        scale = self.reciprocal(self.sqrt(self.add(self._row_mean(self.square(centred)), eps)))
+        return self.mul(centred, scale), scale

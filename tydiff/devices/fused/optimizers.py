@@ -1,0 +1,101 @@
+"""The optimizers' steps, by PyTorch's formulas.
+
+Each returns the new parameter and the new state. State arrays are C-ordered and belong to the optimizer alone, so a
+device may overwrite them; with `reuse` it may overwrite the parameter too. The state of an f16 parameter is f32.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Protocol
+
+from ..protocols import Array
+from .basics import BasicKernels
+
+
+class SgdStep(NamedTuple):
+    lr: float
+    momentum: float
+    dampening: float
+    weight_decay: float
+    nesterov: bool
+    maximize: bool
+
+
+class AdamStep(NamedTuple):
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    decoupled: bool
+    maximize: bool
+    number: int  # of this step, from 1
+
+
+class RmspropStep(NamedTuple):
+    lr: float
+    alpha: float
+    eps: float
+    weight_decay: float
+    momentum: float
+    maximize: bool
+
+
+class OptimizerKernels(BasicKernels, Protocol):
+    def sgd(
+        self, p: Array, g: Array, velocity: Array | None, *, step: SgdStep, reuse: bool
+    ) -> tuple[Array, Array | None]:
+        """`velocity` is None where there is no momentum."""
+        g = self._descent(p, g, step.maximize, step.weight_decay)
+        if velocity is not None:
+            velocity = self._blend(velocity, step.momentum, g, 1 - step.dampening)
+            g = self.add(g, self.mul(velocity, step.momentum)) if step.nesterov else velocity
+        return self._moved(p, g, step.lr), velocity
+
+    def adam(
+        self, p: Array, g: Array, mean: Array, power: Array, peak: Array | None, *, step: AdamStep, reuse: bool
+    ) -> tuple[Array, Array, Array, Array | None]:
+        """`peak` is AMSGrad's greatest `power` so far, or None."""
+        g = self._descent(p, g, step.maximize, 0.0 if step.decoupled else step.weight_decay)
+        mean = self._blend(mean, step.beta1, g, 1 - step.beta1)
+        power = self._blend(power, step.beta2, self.square(g), 1 - step.beta2)
+        if peak is not None:
+            peak = self.maximum(peak, power)
+        spread = self.mul(self.sqrt(power if peak is None else peak), 1 / math.sqrt(1 - step.beta2**step.number))
+        direction = self.div(mean, self.add(spread, step.eps))
+        kept = 1 - step.lr * step.weight_decay if step.decoupled else 1.0
+        return self._moved(p, direction, step.lr / (1 - step.beta1**step.number), kept), mean, power, peak
+
+    def rmsprop(
+        self,
+        p: Array,
+        g: Array,
+        power: Array,
+        mean: Array | None,
+        velocity: Array | None,
+        *,
+        step: RmspropStep,
+        reuse: bool,
+    ) -> tuple[Array, Array, Array | None, Array | None]:
+        """`mean` is None unless centred, and `velocity` where there is no momentum."""
+        g = self._descent(p, g, step.maximize, step.weight_decay)
+        variance = power = self._blend(power, step.alpha, self.square(g), 1 - step.alpha)
+        if mean is not None:
+            mean = self._blend(mean, step.alpha, g, 1 - step.alpha)
+            variance = self.sub(power, self.square(mean))
+        direction = self.div(g, self.add(self.sqrt(variance), step.eps))
+        if velocity is not None:
+            direction = velocity = self._blend(velocity, step.momentum, direction, 1.0)
+        return self._moved(p, direction, step.lr), power, mean, velocity
+
+    def _descent(self, p: Array, g: Array, maximize: bool, weight_decay: float) -> Array:
+        g = self.contiguous(self.widen(self.neg(g) if maximize else g))
+        return self.add(g, self.mul(self.widen(p), weight_decay)) if weight_decay else g
+
+    def _blend(self, old: Array, kept: float, new: Array, taken: float) -> Array:
+        return self.add(self.mul(old, kept), self.mul(new, taken))
+
+    def _moved(self, p: Array, direction: Array, distance: float, kept: float = 1.0) -> Array:
+        start = self.widen(p) if kept == 1 else self.mul(self.widen(p), kept)
+        return self.cast_like(self.sub(start, self.mul(direction, distance)), p)

@@ -1,0 +1,224 @@
+"""The primitive kernels, one Protocol per op family.
+
+Kernels take and return raw arrays, and check nothing: the ops have done that. Operands are positional and options are
+keywords, which is how a recording kernel set tells them apart. An array may be any strided view, and a result may be a
+view of an operand, so only the kernels that say so write into one. Axes are never negative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+Operand: TypeAlias = Any  # an array or a Python number; at least one of a kernel's operands is an array
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+ArrayDtype: TypeAlias = np.dtype[Any]
+Axes: TypeAlias = tuple[int, ...]
+Sizes: TypeAlias = tuple[int, ...]
+Key: TypeAlias = tuple[int | slice, ...]
+ScatterOp: TypeAlias = Literal["assign", "add", "sub", "mul", "div", "max", "min"]
+Unary: TypeAlias = Callable[[Array], Array]
+Binary: TypeAlias = Callable[[Operand, Operand], Array]
+
+
+class MemoryKernels(Protocol):
+    #: Kernel sets of one name can use each other's arrays.
+    name: str
+
+    def from_host(self, x: HostArray) -> Array:
+        """Takes over an array that nobody else holds."""
+
+    def to_host(self, x: Array) -> HostArray:
+        """A C-ordered copy."""
+
+    def adopt(self, x: Array, *, source: MemoryKernels) -> Array:
+        """An array of another kernel set, on this one."""
+
+    def from_dlpack(self, exporter: Any) -> Array:
+        """A copy of the exporter's data, in its own dtype."""
+
+    def copy(self, x: Array) -> Array:
+        """A C-ordered copy."""
+
+    def contiguous(self, x: Array) -> Array:
+        """`x` if it is C-ordered, else a copy that is."""
+
+    def astype(self, x: Array, *, dtype: ArrayDtype) -> Array: ...
+    def full(self, *, shape: Sizes, value: float, dtype: ArrayDtype) -> Array: ...
+    def arange(self, *, n: int) -> Array: ...
+    def synchronize(self) -> None: ...
+
+
+class RandomKernels(Protocol):
+    """All randomness comes from `generator`, so that its state is the whole of a device's random state."""
+
+    def normal(self, *, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype) -> Array: ...
+    def uniform(self, *, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype) -> Array:
+        """In [0, 1)."""
+
+    def integers(self, *, generator: np.random.Generator, shape: Sizes, n: int) -> Array: ...
+    def permutation(self, *, generator: np.random.Generator, n: int) -> Array: ...
+
+
+class UnaryKernels(Protocol):
+    neg: Unary
+    abs: Unary
+    exp: Unary
+    log: Unary
+    log1p: Unary
+    expm1: Unary
+    sqrt: Unary
+    square: Unary
+    reciprocal: Unary
+    sin: Unary
+    cos: Unary
+    tanh: Unary
+    sign: Unary
+    floor: Unary
+    isnan: Unary
+    isfinite: Unary
+    invert: Unary
+
+    def erf(self, x: Array) -> Array: ...
+
+
+class BinaryKernels(Protocol):
+    """These broadcast as NumPy does. Array operands have one dtype."""
+
+    add: Binary
+    sub: Binary
+    mul: Binary
+    div: Binary
+    floordiv: Binary
+    mod: Binary
+    maximum: Binary
+    minimum: Binary
+    eq: Binary
+    ne: Binary
+    lt: Binary
+    le: Binary
+    gt: Binary
+    ge: Binary
+    bit_and: Binary
+    bit_or: Binary
+    bit_xor: Binary
+
+    def power(self, base: Operand, exponent: Operand) -> Array:
+        """One of the two is a number."""
+
+    def add_into(self, buffer: Array, x: Array) -> None:
+        """Adds in place. The buffer may be f32 where `x` is f16."""
+
+
+class ChooseKernels(Protocol):
+    def choose(self, mask: Array, a: Operand, b: Operand) -> Array:
+        """The three broadcast, and `a` or `b` is an array."""
+
+
+class ReduceKernels(Protocol):
+    """Results keep the dtype; f16 accumulates in f32. `max` and `min` propagate NaN."""
+
+    def sum(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array: ...
+    def max(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array: ...
+    def min(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array: ...
+    def any(self, x: Array, *, axes: Axes) -> Array: ...
+    def all(self, x: Array, *, axes: Axes) -> Array: ...
+    def cumsum(self, x: Array, *, axis: int) -> Array: ...
+
+
+class MovementKernels(Protocol):
+    def reshape(self, x: Array, *, shape: Sizes) -> Array: ...
+    def permute(self, x: Array, *, axes: Axes) -> Array: ...
+    def broadcast(self, x: Array, *, shape: Sizes) -> Array: ...
+    def concat(self, *parts: Array, axis: int) -> Array: ...
+    def window(self, x: Array, *, key: Key) -> Array:
+        """`x[key]`."""
+
+
+class ProductKernels(Protocol):
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Both have rank 2 or more, and the same batch axes."""
+
+    def is_transposed(self, x: Array) -> bool:
+        """Whether the columns of the last two axes lie together in memory, rather than the rows."""
+
+
+class OrderingKernels(Protocol):
+    """One order for every dtype: NaNs are largest and tie, −0.0 ties with 0.0, and a tie goes to the lower index."""
+
+    def argsort(self, x: Array, *, descending: bool) -> Array:
+        """Along the last axis."""
+
+    def top_indices(self, x: Array, *, k: int, largest: bool) -> Array:
+        """The first `k` of `argsort`."""
+
+    def lexsort(self, rows: Array, *, descending: bool) -> Array:
+        """The order of a matrix's rows, the first column counting most."""
+
+    def unique(self, rows: Array, *, signed_zeros: bool, details: bool) -> tuple[Array, Array, Array]:
+        """The positions of a matrix's first distinct rows; with `details` also the inverse and the counts, else None."""
+
+    def nonzero(self, mask: Array) -> Array: ...
+
+
+class IndexingKernels(Protocol):
+    """An index is int64 and in bounds. It points into the neighbouring `axes` of `x`, counted as one, row-major."""
+
+    def take(self, x: Array, index: Array, *, axes: range) -> Array:
+        """The shape of `index` replaces `axes`."""
+
+    def scatter(self, x: Array, updates: Array, index: Array, *, axes: range, op: ScatterOp) -> Array:
+        """A copy of `x` with the updates, shaped as `take`'s result, applied one by one. f16 sums accumulate in f32."""
+
+    def scatter_add_into(self, buffer: Array, updates: Array, index: Array, *, axes: range) -> None:
+        """Adds in place, in index order, at the cost of the updates alone. The buffer is C-ordered."""
+
+    def bounds(self, index: Array) -> tuple[int, int]:
+        """The least and the greatest of some integers, on the host."""
+
+
+class Primitives(
+    MemoryKernels,
+    RandomKernels,
+    UnaryKernels,
+    BinaryKernels,
+    ChooseKernels,
+    ReduceKernels,
+    MovementKernels,
+    ProductKernels,
+    OrderingKernels,
+    IndexingKernels,
+    Protocol,
+):
+    """Every kernel that a device must write itself."""
+
+
+class Window(NamedTuple):
+    """The part of an array that ints and slices pick."""
+
+    key: Key
+
+    def read(self, k: Primitives, x: Array) -> Array:
+        return k.window(x, key=self.key)
+
+    def add_into(self, k: Primitives, buffer: Array, part: Array) -> None:
+        k.add_into(k.window(buffer, key=self.key), part)
+
+
+class Picks(NamedTuple):
+    """The part of an array that an index picks."""
+
+    picked: Array
+    axes: range
+
+    def read(self, k: Primitives, x: Array) -> Array:
+        return k.take(x, self.picked, axes=self.axes)
+
+    def add_into(self, k: Primitives, buffer: Array, part: Array) -> None:
+        k.scatter_add_into(buffer, k.astype(part, dtype=buffer.dtype), self.picked, axes=self.axes)
+
+
+Place: TypeAlias = Window | Picks

@@ -1,0 +1,221 @@
+"""The two tapes, and the store that a backward pass fills."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, final
+
+from .devices import Array
+from .dtypes import FLOATS
+from .errors import DtypeError, ShapeError, TapeError
+from .graph import Ghost, Leaf, Node, Role, ghost_of
+from .shapes import show
+from .staging import Staging
+from .value import Value, wrap
+
+if TYPE_CHECKING:
+    from .creation import Device
+    from .tensor import Tensor
+
+_S = TypeVar("_S", bound=tuple[object, ...])
+_E = TypeVar("_E")
+_D = TypeVar("_D", bound="Device")
+_T = TypeVar("_T")
+
+
+@final
+class NoneTape:
+    """The tape of a tensor that is not traced. It keeps nothing that depends on data."""
+
+
+class Level:
+    """One call of `grad` or its kin, which is `active` while its function runs."""
+
+    active = True
+
+
+@final
+class OwnedTape:
+    """The tape of a traced tensor: its ops are recorded, and `backward` can follow them."""
+
+    # The ops themselves hang from the tensor's node. This says who is listening: the user (`_traced`), with a `_store`
+    # or leakily, and any calls of `grad`.
+    __slots__ = ("_levels", "_store", "_traced")
+
+    def __init__(
+        self, _traced: bool = True, _store: Gradients | None = None, _levels: frozenset[Level] = frozenset()
+    ) -> None:
+        self._traced, self._store, self._levels = _traced, _store, _levels
+
+    def _join(self, op: str, other: OwnedTape) -> OwnedTape:
+        if not (self._store is None or other._store is None or self._store is other._store):
+            raise TapeError(
+                f"{op}: the operands were traced with two different Gradients stores; trace both with one store, "
+                "or detach() one of them"
+            )
+        store = other._store if self._store is None else self._store
+        joined = (self._traced or other._traced, store, self._levels | other._levels)
+        return self if joined == (self._traced, self._store, self._levels) else OwnedTape(*joined)
+
+    def _wants(self, leaf: Leaf) -> bool:
+        return leaf.role is not Role.FROZEN and (self._store is None or self._store._names(leaf))
+
+
+class Gradients:
+    """The gradients of leaves: what `backward` returns, and what `x.trace(grads)` accumulates in.
+
+    `model.alloc_grads()` makes a store for a model's parameters, and `Gradients(tensors)` one for any leaves.
+
+    >>> w = dev.tensor([1.0, 2.0])
+    >>> grads = Gradients([w])
+    >>> for _ in range(2):
+    ...     _ = w.trace(grads).square().sum().backward()
+    >>> grads.get(w).tolist()
+    [4.0, 8.0]
+    """
+
+    def __init__(self, leaves: Iterable[Value]) -> None:
+        if isinstance(leaves, Value):
+            raise TypeError("Gradients: takes a list of tensors, got one tensor; write Gradients([x])")
+        self._named: set[Ghost] = set(map(_leaf_to_name, leaves))
+        self._leaky = False
+        self._arrays: dict[Ghost, Array] = {}
+        self._postponed: dict[Ghost, Callable[[], Array]] = {}
+        self._zeroed: set[Ghost] = set()
+
+    def get(self, x: Tensor[_S, _E, _D, _T]) -> Tensor[_S, _E, _D]:
+        """The gradient of a leaf, as a constant. It raises TapeError for a tensor that took no part."""
+        if not isinstance(x, Value):
+            raise TypeError(f"grads.get: takes a tensor, got {type(x).__name__}")
+        array = self._array(x._node)
+        if array is None:
+            if x._node not in self._zeroed:
+                raise TapeError(f"grads.get: no gradient for this {show(x._shape)} tensor: {self._why_not(x)}")
+            array = x._kernels.filled_like(x._data, value=0)
+        result: Any = wrap(array, x._shape, x._dtype, x)
+        return result  # type: ignore[no-any-return]
+
+    def __contains__(self, x: Value) -> bool:
+        """Whether a backward pass has reached `x` since the store was made or cleared."""
+        return isinstance(x, Value) and (x._node in self._arrays or x._node in self._postponed)
+
+    def zero(self) -> None:
+        """Clears the store. What it held reads as zeros, and an optimizer skips it until a pass reaches it again."""
+        self._zeroed.update(self._arrays, self._postponed)
+        self._arrays, self._postponed = {}, {}
+
+    def norm(self) -> float:
+        """The Euclidean norm of all the parameters' gradients together."""
+        leaves = self._parameters()
+        return float(leaves[0].kernels.to_host(self._norm(leaves))) if leaves else 0.0
+
+    def clip_norm(self, max_norm: float) -> None:
+        """Scales the parameters' gradients, in place, so that `norm()` is at most `max_norm`."""
+        _check_limit("clip_norm", max_norm)
+        if leaves := self._parameters():
+            home = leaves[0].kernels
+            scale = home.minimum(home.div(float(max_norm), home.add(self._norm(leaves), 1e-6)), 1.0)
+            for leaf in leaves:
+                k, g = leaf.kernels, self._arrays[leaf]
+                wide = k.widen(g)
+                self._arrays[leaf] = k.cast_like(k.mul(wide, k.cast_like(k.adopt(scale, source=home), wide)), g)
+
+    def clip_value(self, limit: float) -> None:
+        """Clamps each element of the parameters' gradients to ±`limit`, in place."""
+        _check_limit("clip_value", limit)
+        for leaf in self._parameters():
+            k = leaf.kernels
+            self._arrays[leaf] = k.minimum(k.maximum(self._arrays[leaf], -float(limit)), float(limit))
+
+    def __repr__(self) -> str:
+        return f"<Gradients of {len(self._arrays.keys() | self._postponed.keys())} tensors>"
+
+    def __reduce__(self) -> str:
+        raise TapeError("Gradients: a store can't be copied or pickled; take the tensors with grads.get(x)")
+
+    def _names(self, leaf: Leaf) -> bool:
+        # A leaky pass's store goes on taking every parameter: an expert that was idle at first must not be lost.
+        return leaf in self._named or (self._leaky and leaf.role is Role.TRAINABLE)
+
+    def _array(self, ghost: Any) -> Array | None:
+        if (compute := self._postponed.get(ghost)) is not None:
+            self._arrays[ghost] = _plus(ghost, self._arrays.get(ghost), compute())
+            del self._postponed[ghost]
+        return self._arrays.get(ghost)
+
+    def _parameters(self) -> list[Ghost]:
+        return [leaf for leaf in self._arrays if isinstance(leaf, Leaf) and leaf.role is Role.TRAINABLE]
+
+    def _norm(self, leaves: list[Ghost]) -> Array:
+        home, total = leaves[0].kernels, 0.0
+        for leaf in leaves:
+            total = home.add(total, home.adopt(leaf.kernels.sum_squares(self._arrays[leaf]), source=leaf.kernels))
+        return home.sqrt(total)
+
+    def _why_not(self, x: Value) -> str:
+        ghost = x._node
+        if x._dtype not in FLOATS:
+            return f"it is {x._dtype}, and only floats have gradients"
+        if isinstance(ghost, Node):
+            return "it is the result of an op, and only leaves keep theirs; use tydiff.vjp, or detach() and trace it"
+        if isinstance(ghost, Leaf) and ghost.role is Role.FROZEN:
+            return "it is a frozen parameter or a buffer; unfreeze() its module"
+        if not self._leaky and ghost not in self._named:
+            return "the store doesn't name it; use leaky_trace(), or name it in Gradients([...])"
+        return "it took no part in the traced computation; test `x in grads` where that may happen"
+
+
+def _leaf_to_name(x: Value) -> Ghost:
+    if not isinstance(x, Value) or x._dtype not in FLOATS:
+        got = x._dtype if isinstance(x, Value) else type(x).__name__
+        raise DtypeError(f"Gradients: only float tensors have gradients, got {got}")
+    if isinstance(x._node, Node):
+        raise TapeError("Gradients: this tensor is the result of a recorded op, not a leaf; detach() it first")
+    return ghost_of(x)
+
+
+def _check_limit(op: str, limit: float) -> None:
+    if not limit >= 0:
+        raise ValueError(f"{op}: the limit must be 0 or more, got {limit}")
+
+
+def _plus(leaf: Ghost, earlier: Array | None, g: Array) -> Array:
+    # Never in place: `get` hands these arrays out.
+    return g if earlier is None else leaf.kernels.add(earlier, g)
+
+
+def backward(loss: Value, keep: bool = False) -> Gradients:
+    """The gradients of a traced float scalar, in the store that it was traced with, or else in a new one.
+
+    The pass frees the tape as it goes, so a second one raises unless the first had `keep=True`.
+
+    >>> x = dev.tensor([1.0, 2.0])
+    >>> x.leaky_trace().square().sum().backward().get(x).tolist()
+    [2.0, 4.0]
+    """
+    tape = loss._tape
+    if loss._shape:
+        raise ShapeError(f"backward: needs a scalar, got shape {show(loss._shape)}; reduce it with sum() or mean()")
+    if loss._dtype not in FLOATS:
+        raise DtypeError(f"backward: needs a float, got {loss._dtype}; compute the loss in floats")
+    if type(tape) is not OwnedTape:
+        raise TapeError("backward: this tensor has NoneTape; call leaky_trace() or trace(grads) on the input")
+
+    store = tape._store
+    if store is None:
+        store, staging = Gradients(()), Staging()
+        store._leaky = True
+        staging.postponed = store._postponed
+    else:
+        staging = Staging(lambda ghost: not isinstance(ghost, Leaf) or tape._wants(ghost))
+    if loss._node is not None:
+        staging.run(loss._node, loss._kernels.full(shape=(), value=1, dtype=loss._data.dtype), keep=keep)
+
+    # The store changes only now, all at once, so that a failed pass leaves it as it was.
+    reached = [leaf for leaf in staging.leaves() if isinstance(leaf, Leaf) and tape._wants(leaf)]
+    if tape._store is None:
+        store._arrays = {leaf: staging.take(leaf) for leaf in reached}
+        store._named.update(reached, store._postponed)
+    else:
+        store._arrays.update({leaf: _plus(leaf, store._array(leaf), staging.take(leaf)) for leaf in reached})
+    return store
