@@ -1,0 +1,1 @@
+"""Tests of the Cuda device, nearly all of which need no GPU."""

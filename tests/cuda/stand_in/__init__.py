@@ -1,0 +1,66 @@
+"""A strict stand-in for CuPy, so that all of the Cuda device's code runs where there is no GPU. For tests alone.
+
+Arrays live in NumPy, and our own kernels are compiled for the CPU. It says nothing of speed, of CuPy's own kernels, of
+streams or of memory ordering.
+"""
+
+import contextlib
+import shutil
+import sys
+from types import ModuleType
+
+import pytest
+
+from . import arrays, launch
+from . import machine as _cuda
+from .arrays import Refused
+from .machine import machine
+
+__all__ = ["MODULES", "Refused", "device", "installed", "machine"]
+
+
+def _named(*members):
+    return {member.__name__: member for member in members}
+
+
+def _module(name, **members):
+    module = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+_runtime = _module(
+    "cupy.cuda.runtime", **_named(_cuda.CUDARuntimeError, _cuda.getDevice, _cuda.getDeviceCount, _cuda.driverGetVersion)
+)
+_driver = _module("cupy.cuda.driver", **_named(_cuda.CUDADriverError))
+_cuda_module = _module("cupy.cuda", runtime=_runtime, driver=_driver, **_named(_cuda.Device, _cuda.get_current_stream))
+_members = arrays.UFUNCS | _named(arrays.ndarray, launch.RawKernel, *arrays.FUNCTIONS)
+_cupy = _module("cupy", __version__="14.2.0", cuda=_cuda_module, **_members)
+
+MODULES = {module.__name__: module for module in (_cupy, _cuda_module, _runtime, _driver)}
+_HAS_COMPILER = shutil.which("g++") is not None
+
+
+@contextlib.contextmanager
+def installed(seed=0):
+    """Makes `import cupy` give the stand-in, on a fresh machine of two GPUs. The seed picks the threads' order."""
+    if not _HAS_COMPILER:
+        pytest.skip("the stand-in for CuPy needs g++ to build the kernels")
+    before = {name: sys.modules[name] for name in MODULES if name in sys.modules}
+    machine.reset(seed or 0)
+    sys.modules.update(MODULES)
+    try:
+        yield _cupy
+    finally:
+        for name in MODULES:
+            sys.modules.pop(name, None)
+        sys.modules.update(before)
+
+
+@contextlib.contextmanager
+def device(seed):
+    """A `Cuda` on the stand-in. It is the first GPU, while the second is current."""
+    from tydiff import Cuda
+
+    with installed(seed):
+        yield Cuda(seed=seed)

@@ -1,0 +1,279 @@
+"""An array type like CuPy's, on NumPy. It has only what tydiff needs, and refuses whatever CuPy would get wrong."""
+
+import contextvars
+import math
+
+import numpy as np
+
+from .machine import Device, OutOfMemoryError, getDevice, machine
+
+_GPU, _HOST = 2, 1  # DLPack's codes
+_NUMBERS = {bool, int, float}  # not their subclasses, which CuPy rejects
+_quiet = contextvars.Context()
+_quiet.run(np.seterr, all="ignore")
+
+
+class Refused(AssertionError):
+    """A call that the real CuPy would get wrong, or answer differently from run to run."""
+
+
+def on_gpu(function, /, *arguments, **options):
+    """A GPU doesn't warn of overflow."""
+    return _quiet.copy().run(function, *arguments, **options)
+
+
+def data(x):
+    """The memory of an array, for work on the current device."""
+    if type(x) is not ndarray:
+        raise TypeError(f"Unsupported type {type(x)}")
+    if x._ordinal != machine.thread.current:
+        raise Refused(f"an array of GPU {x._ordinal} was used while GPU {getDevice()} was current")
+    return x._data
+
+
+def _reserve(size):
+    if size > machine.largest_allocation:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+
+
+def _wrap(values, ordinal):
+    x = object.__new__(ndarray)
+    x._data, x._ordinal = values, ordinal
+    x.shape, x.dtype, x.ndim, x.size = values.shape, values.dtype, values.ndim, values.size
+    return x
+
+
+def _new(values, order="C"):
+    values = np.asarray(values, order=order)
+    _reserve(values.nbytes)
+    return _wrap(values, machine.thread.current)
+
+
+def _in_bounds(index, n):
+    index = data(index)
+    if index.dtype.kind != "i":
+        raise Refused(f"an index of {index.dtype}; a mask would wait for the GPU")
+    if index.size and not (index.min() >= -n and index.max() < n):
+        raise Refused("an index is out of bounds, and CuPy would wrap it")
+    return index
+
+
+def _basic(key):
+    for part in key if type(key) is tuple else (key,):
+        if not (part is None or part is ... or isinstance(part, int | slice)):
+            raise Refused(f"indexing by {type(part)}")
+    key = key if type(key) is tuple else (key,)
+    return key if ... in key else (*key, ...)
+
+
+def _precise(x, dtype):
+    """CuPy adds in a tree, so long sums don't drift as NumPy's do."""
+    if dtype is not None and np.dtype(dtype) == np.float16:
+        raise Refused("a sum in float16")
+    return np.float64 if x.dtype.kind == "f" else dtype
+
+
+class ndarray:
+    __slots__ = ("__weakref__", "_data", "_ordinal", "dtype", "ndim", "shape", "size")
+    __array_ufunc__ = None
+    __hash__ = None
+
+    strides = property(lambda self: self._data.strides)
+    itemsize = property(lambda self: self._data.itemsize)
+    nbytes = property(lambda self: self._data.nbytes)
+    flags = property(lambda self: self._data.flags)
+    device = property(lambda self: Device(self._ordinal))
+
+    def __array__(self, dtype=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __len__(self):
+        return len(self._data)
+
+    def get(self):
+        machine.waits += 1
+        return np.array(data(self), order="C")
+
+    def __int__(self):
+        return int(self.get())
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __dlpack_device__(self):
+        return _GPU, self._ordinal
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if dl_device == (_HOST, 0) and copy is not False:
+            return self.get().__dlpack__(max_version=max_version)
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("unsupported device requested")
+        return self  # in place of a capsule, which only `from_dlpack` below can open
+
+    def copy(self, order="C"):
+        return _new(data(self).copy(order), None)
+
+    def astype(self, dtype, order="K", *, copy=True):
+        result = on_gpu(data(self).astype, dtype, order, copy=copy)
+        return self if result is self._data else _new(result, None)
+
+    def view(self, dtype=None):
+        return _wrap(self._data.view(dtype), self._ordinal)
+
+    def reshape(self, *shape):
+        return _wrap(data(self).reshape(*shape), self._ordinal)
+
+    def transpose(self, *axes):
+        return _wrap(self._data.transpose(*axes), self._ordinal)
+
+    def __getitem__(self, key):
+        return _wrap(self._data[_basic(key)], self._ordinal)
+
+    def __setitem__(self, key, value):
+        if type(key) is not ndarray:
+            key = _basic(key)
+        elif len(np.unique((key := _in_bounds(key, len(self))) % max(1, len(self)))) != key.size:
+            raise Refused("assignment with duplicate indices, of which any may win")
+        data(self)[key] = value if type(value) in _NUMBERS else data(value)
+
+    def take(self, indices, axis=None):
+        return _new(data(self).take(_in_bounds(indices, self.size if axis is None else self.shape[axis]), axis))
+
+    def argsort(self):
+        if self.ndim != 1 or self.dtype.kind == "f":
+            raise Refused("CuPy's argsort is slow on rows, and orders NaNs by their bits")
+        return _new(data(self).argsort(kind="stable"))
+
+    def sum(self, axis=None, dtype=None, *, keepdims=False):
+        total = on_gpu(data(self).sum, axis, _precise(self, dtype), keepdims=keepdims)
+        return _new(on_gpu(total.astype, dtype or total.dtype))
+
+    def cumsum(self, axis=None, dtype=None):
+        totals = on_gpu(data(self).cumsum, axis, _precise(self, dtype))
+        return _new(on_gpu(totals.astype, dtype or totals.dtype))
+
+    def max(self, axis=None, *, keepdims=False):
+        return _new(on_gpu(data(self).max, axis, keepdims=keepdims))
+
+    def min(self, axis=None, *, keepdims=False):
+        return _new(on_gpu(data(self).min, axis, keepdims=keepdims))
+
+    def any(self, axis=None):
+        return _new(data(self).any(axis))
+
+    def all(self, axis=None):
+        return _new(data(self).all(axis))
+
+
+def _ufunc(name):
+    function = getattr(np, name)
+
+    def call(*operands, out=None):
+        arrays = [data(x) for x in operands if type(x) not in _NUMBERS]
+        if not arrays or len(operands) != function.nin:
+            raise Refused(f"{name} of {operands}")
+        if arrays[0].dtype.kind == "f":
+            if name in ("floor_divide", "remainder"):
+                raise Refused(f"CuPy's {name} of floats is not exact")
+            for x in operands:
+                if type(x) in _NUMBERS:
+                    arrays[0].dtype.type(x)  # the host converts it, and may warn
+        values = [x if type(x) in _NUMBERS else x._data for x in operands]
+        if out is None:
+            return _new(on_gpu(function, *values, order="C"))
+        on_gpu(function, *values, out=data(out))
+        return out
+
+    call.__name__ = name
+    return call
+
+
+UFUNCS = {
+    name: _ufunc(name)
+    for group in (
+        "negative absolute sign floor exp expm1 log log1p sqrt square reciprocal sin cos tanh isnan isfinite invert",
+        "add subtract multiply true_divide floor_divide remainder power maximum minimum right_shift",
+        "equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor",
+    )
+    for name in group.split()
+}
+
+for _operator, _name in {"sub": "subtract", "rshift": "right_shift", "eq": "equal", "ne": "not_equal"}.items():
+    setattr(ndarray, f"__{_operator}__", lambda a, b, f=UFUNCS[_name]: f(a, b))
+for _operator, _name in {"isub": "subtract", "iand": "bitwise_and", "ixor": "bitwise_xor"}.items():
+    setattr(ndarray, f"__{_operator}__", lambda a, b, f=UFUNCS[_name]: f(a, b, out=a))
+
+
+def empty(shape, dtype=float):
+    """Full of what a kernel that leaves an element unwritten will show: NaN, or a huge number."""
+    _reserve(math.prod(shape if type(shape) is tuple else (shape,)) * np.dtype(dtype).itemsize)
+    values = np.empty(shape, dtype)
+    values.fill(np.nan if values.dtype.kind == "f" else True if values.dtype == bool else np.iinfo(dtype).max - 5)
+    return _new(values)
+
+
+def empty_like(prototype):
+    return empty(prototype.shape, prototype.dtype)
+
+
+def full(shape, fill_value, dtype=None):
+    if type(fill_value) not in _NUMBERS and not isinstance(fill_value, np.generic):
+        raise TypeError(f"Unsupported type {type(fill_value)}")
+    out = empty(shape, dtype)
+    out._data[...] = fill_value
+    return out
+
+
+def zeros(shape, dtype=float):
+    return full(shape, 0, dtype)
+
+
+def ones(shape, dtype=float):
+    return full(shape, 1, dtype)
+
+
+def arange(start, *, dtype=None):
+    return _new(np.arange(start, dtype=dtype))
+
+
+def asarray(a):
+    if type(a) is not np.ndarray or a.ndim == 0:
+        raise Refused("CuPy fills a 0-d array instead of copying it, and loses the sign of a zero")
+    return _new(np.array(a, a.dtype.newbyteorder("="), order="C"))
+
+
+def from_dlpack(array):
+    if array.__dlpack_device__()[0] != _GPU:
+        raise TypeError("CPU arrays cannot be directly imported to CuPy")
+    return array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
+
+
+def copyto(dst, src, *, where=None):
+    np.copyto(data(dst), src if type(src) in _NUMBERS else data(src), where=True if where is None else data(where))
+
+
+def broadcast_to(array, shape):
+    return _wrap(np.broadcast_to(array._data, shape), array._ordinal)
+
+
+def concatenate(tup, axis=0):
+    return _new(np.concatenate([data(part) for part in tup], axis))
+
+
+def flatnonzero(a):
+    machine.waits += 1
+    return _new(np.flatnonzero(data(a)))
+
+
+def matmul(a, b):
+    if a.dtype == np.float16:
+        if a.ndim == 2 and a.shape[0] == b.shape[1] == 1:
+            raise Refused("CuPy rounds each term of a float16 dot product")
+        return matmul(a.astype(np.float32), b.astype(np.float32)).astype(np.float16)
+    return _new(on_gpu(np.matmul, np.ascontiguousarray(data(a)), np.ascontiguousarray(data(b))))
+
+
+FUNCTIONS = (
+    *(empty, empty_like, full, zeros, ones, arange, asarray, from_dlpack),
+    *(copyto, broadcast_to, concatenate, flatnonzero, matmul),
+)

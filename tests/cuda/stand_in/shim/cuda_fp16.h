@@ -1,0 +1,29 @@
+// The little of CUDA's half type that the kernels use. Conversions are explicit, so no arithmetic hides in one.
+
+#pragma once
+
+struct __half {
+    unsigned short bits;
+
+    __half() = default;
+
+    explicit __half(float value) {
+        float size = fabsf(value);
+        int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
+        if (size != size) bits = 0x7fff;
+        else if (exponent > 15) bits = 0x7c00;
+        // Rounding up may carry into the exponent, which is right even at infinity.
+        else bits = ((exponent + 14) << 10) + int(nearbyintf(ldexpf(size, 10 - exponent)));
+        if (signbit(value)) bits |= 0x8000;
+    }
+
+    explicit operator float() const {
+        int exponent = bits >> 10 & 31, fraction = bits & 1023;
+        float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                     : exponent     ? ldexpf(1024 + fraction, exponent - 25)
+                                    : ldexpf(fraction, -24);
+        return bits & 0x8000 ? -size : size;
+    }
+};
+
+inline unsigned short __half_as_ushort(__half x) { return x.bits; }

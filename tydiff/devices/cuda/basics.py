@@ -1,0 +1,126 @@
+"""Memory, sampling, reductions and products: mostly CuPy's own, kept clear of its traps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..arrays import ArrayKernels, around
+from ..fused.basics import wide
+from ..protocols import Array, ArrayDtype, Axes, HostArray, Sizes
+from .gpu import Gpu, ceil_div, dense
+
+I64 = np.dtype("int64")
+BAND = 64  # rows that one thread adds, in a sum down columns
+_ON_HOST = (1, 3)  # DLPack's codes for plain and for pinned host memory
+
+
+class BasicCudaKernels(ArrayKernels):
+    def __init__(self, cupy: ModuleType, gpu: Gpu) -> None:
+        self._gpu = gpu
+        super().__init__(cupy, gpu.name)
+
+    def _guard(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        return self._gpu.guard(kernel)
+
+    def from_host(self, x: HostArray) -> Array:
+        # CuPy would fill a 0-d array instead of copying it, which turns −0.0 into 0.0.
+        return self._gpu.asarray(x.reshape(-1)).reshape(x.shape)
+
+    def to_host(self, x: Array) -> HostArray:
+        result: HostArray = x.get()
+        return result
+
+    def from_dlpack(self, exporter: Any) -> Array:
+        kind, ordinal = exporter.__dlpack_device__()
+        if kind in _ON_HOST:
+            copy = self.from_host(np.array(np.from_dlpack(exporter)))
+        elif ordinal == self._gpu.device.id:
+            shared = self._gpu.from_dlpack(exporter)
+            copy = self.copy(shared)
+            self._gpu.current_stream().synchronize()  # from here on the exporter may change or free its data
+        else:
+            shared = self._gpu.from_dlpack(exporter)
+            with shared.device:
+                on_host = shared.get()
+            copy = self.from_host(on_host)
+        return copy
+
+    def full(self, *, shape: Sizes, value: float, dtype: ArrayDtype) -> Array:
+        element = np.full((), value, dtype)
+        return self._xp.full(shape, element[()], dtype) if any(element.tobytes()) else self._gpu.zeros(shape, dtype)
+
+    def synchronize(self) -> None:
+        self._gpu.device.synchronize()
+
+    def normal(self, *, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype) -> Array:
+        return self._sample("sampling.normal", generator, shape, dtype)
+
+    def uniform(self, *, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype) -> Array:
+        return self._sample("sampling.uniform", generator, shape, dtype)
+
+    def integers(self, *, generator: np.random.Generator, shape: Sizes, n: int) -> Array:
+        return self._sample("sampling.integers", generator, shape, I64, int(n))
+
+    def permutation(self, *, generator: np.random.Generator, n: int) -> Array:
+        return self.argsort(self.integers(generator=generator, shape=(n,), n=2**63 - 1), descending=False)
+
+    def _sample(
+        self, kernel: str, generator: np.random.Generator, shape: Sizes, dtype: ArrayDtype, *more: int
+    ) -> Array:
+        out = self._gpu.empty(shape, dtype)
+        self._gpu.for_each(kernel, out.dtype, out.size, out, out.size, int(generator.integers(2**63)), *more)
+        return out
+
+    def sum(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
+        if not axes or x.size == 0:
+            return self._trivial(x, axes, keepdims)
+        if x.dtype.kind != "f":
+            return super().sum(x, axes=axes, keepdims=keepdims)
+        span = range(min(axes), max(axes) + 1)
+        outer, rows, inner = around(x.shape, span)
+        if len(span) == len(axes) and rows > BAND and inner > 1:
+            # CuPy would give a few blocks the whole height of the columns, which is every bias's gradient.
+            bands = self._gpu.empty((outer, ceil_div(rows, BAND), inner), wide(x.dtype))
+            self._gpu.for_each(
+                "layers.sum_bands", x.dtype, bands.size, bands, dense(x), outer, rows, inner, BAND, each=1
+            )
+            total = self.sum(bands, axes=(1,)).reshape(_reduced(x.shape, axes, keepdims))
+        else:
+            total = super().sum(self.widen(x), axes=axes, keepdims=keepdims)  # CuPy's fast sum needs equal dtypes
+        return self.cast_like(total, x)
+
+    def max(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
+        return super().max(x, axes=axes, keepdims=keepdims) if axes and x.size else self._trivial(x, axes, keepdims)
+
+    def min(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
+        return super().min(x, axes=axes, keepdims=keepdims) if axes and x.size else self._trivial(x, axes, keepdims)
+
+    def _trivial(self, x: Array, axes: Axes, keepdims: bool) -> Array:
+        """A reduction of no axes or of no elements, which then doesn't depend on the path that CuPy picks for it."""
+        return self._gpu.zeros(_reduced(x.shape, axes, keepdims), x.dtype) if axes else self.copy(x)
+
+    def cumsum(self, x: Array, *, axis: int) -> Array:
+        return super().cumsum(x, axis=axis) if x.size else x
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if a.dtype == np.float16 and a.shape[-2] == b.shape[-1] == 1:  # CuPy would round each term of a dot product
+            return self.cast_like(super().matmul(self.widen(a), self.widen(b)), a)
+        if a.ndim > 2:
+            # CuPy copies each batched operand that isn't C-ordered. The transposed product may have less to copy.
+            a_t, b_t = self.transpose(a), self.transpose(b)
+            if _to_copy(a_t, b_t) + math.prod(a.shape[:-1]) * b.shape[-1] < _to_copy(a, b):
+                return self.transpose(super().matmul(b_t, a_t))
+        return super().matmul(a, b)
+
+
+def _reduced(shape: Sizes, axes: Axes, keepdims: bool) -> Sizes:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
+
+
+def _to_copy(*operands: Array) -> int:
+    return sum(x.size for x in operands if not x.flags.c_contiguous)

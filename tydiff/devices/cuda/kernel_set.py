@@ -1,0 +1,10 @@
+"""The families of kernels, put together."""
+
+from .elementwise import ElementwiseCudaKernels
+from .layers import LayerCudaKernels
+from .optimizers import OptimizerCudaKernels
+from .scatter import ScatterCudaKernels
+
+
+class CudaKernels(ElementwiseCudaKernels, ScatterCudaKernels, LayerCudaKernels, OptimizerCudaKernels):
+    """The kernel set of one GPU."""

@@ -1,0 +1,221 @@
+// Softmax, cross entropy and layer norm along the rows of a matrix, and sums down its columns.
+
+#include "common.cuh"
+
+constexpr int MAX_WARPS = 16;  // in a block
+
+// A team of threads, a power of two of them, shares a row. A block is a whole number of teams, and of warps.
+struct Row {
+    i64 number, start, n;
+    int member, team;
+
+    // A team past the last row gets an empty one, so that it still meets the others at each barrier.
+    INLINE Row(i64 rows, i64 length, i64 team_size) {
+        team = int(team_size);
+        member = threadIdx.x & (team - 1);
+        number = thread_index() >> (__ffs(team) - 1);
+        start = number * length;
+        n = number < rows ? length : 0;
+    }
+
+    INLINE bool leads() const { return member == 0 && n > 0; }
+
+    // Every member gets the same result, and the order of the steps is fixed.
+    template <class W, class Step> INLINE W reduce(W value, Step step) const {
+        __shared__ W of_warp[MAX_WARPS];
+        for (int apart = lesser(team, WARP) / 2; apart > 0; apart /= 2) {
+            value = step(value, __shfl_xor_sync(ALL_LANES, value, apart));
+        }
+        if (team <= WARP) return value;
+        if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+        __syncthreads();
+        const W* ours = of_warp + (threadIdx.x - member) / WARP;
+        value = ours[0];
+        for (int warp = 1; warp < team / WARP; ++warp) value = step(value, ours[warp]);
+        __syncthreads();  // the next reduction writes to the same memory
+        return value;
+    }
+
+    template <class W> INLINE W sum(W value) const { return reduce(value, Plus()); }
+    template <class W> INLINE W mean(W value) const { return sum(value) / W(n); }
+    template <class W> INLINE W peak(W value) const { return reduce(value, Greater()); }
+
+    struct Plus { template <class W> INLINE W operator()(W a, W b) const { return a + b; } };
+    struct Greater { template <class W> INLINE W operator()(W a, W b) const { return fmax(a, b); } };
+};
+
+// The offsets of this thread's share of a row.
+#define FOR_ROW(i, row) for (i64 i = row.start + row.member; i < row.start + row.n; i += row.team)
+
+// A row's softmax is exp(x - shift) / total. A row that is all -inf has a shift of 0 and a total of 1.
+template <class T> struct Normalizer {
+    typedef Wide<T> W;
+    static constexpr int AT_ONCE = 4;  // loads in flight
+    W shift, total;
+
+    static INLINE W shift_for(W peak) { return peak == minus_infinity<W>() ? W(0) : peak; }
+
+    // One pass: a thread rescales its sum as its peak rises. A NaN reaches the total through exp.
+    INLINE Normalizer(const T* x, const Row& row) {
+        W peak = minus_infinity<W>(), sum = 0;
+        for (i64 first = row.member; first < row.n; first += AT_ONCE * row.team) {
+            W values[AT_ONCE], old_peak = peak;
+#pragma unroll
+            for (int j = 0; j < AT_ONCE; ++j) {
+                i64 column = first + j * row.team;
+                values[j] = column < row.n ? widen(x[row.start + column]) : minus_infinity<W>();
+                peak = fmax(peak, values[j]);
+            }
+            sum *= exp(old_peak - shift_for(peak));
+#pragma unroll
+            for (int j = 0; j < AT_ONCE; ++j) sum += exp(values[j] - shift_for(peak));
+        }
+        shift = shift_for(row.peak(peak));
+        total = row.sum(sum * exp(peak - shift));
+        if (total == W(0)) total = 1;
+    }
+
+    INLINE W probability(T x) const { return exp(widen(x) - shift) / total; }
+};
+
+template <class T> INLINE void softmax(T* __restrict__ y, const T* __restrict__ x, const Row& row) {
+    Normalizer<T> normalizer(x, row);
+    FOR_ROW(i, row) y[i] = T(normalizer.probability(x[i]));
+}
+
+template <class T> INLINE void log_softmax(T* __restrict__ y, const T* __restrict__ x, const Row& row) {
+    Normalizer<T> normalizer(x, row);
+    Wide<T> log_total = log(normalizer.total);
+    FOR_ROW(i, row) y[i] = T(widen(x[i]) - normalizer.shift - log_total);
+}
+
+template <class T> INLINE void softmax_backward(T* __restrict__ out, const T* g, const T* y, const Row& row) {
+    Wide<T> total = 0;
+    FOR_ROW(i, row) total += absorb(widen(g[i]), widen(y[i]));
+    total = row.sum(total);
+    FOR_ROW(i, row) out[i] = T(absorb(widen(g[i]), widen(y[i])) - absorb(total, widen(y[i])));
+}
+
+template <class T> INLINE void log_softmax_backward(T* __restrict__ out, const T* g, const T* y, const Row& row) {
+    typedef Wide<T> W;
+    W total = 0, unmasked = 0;
+    FOR_ROW(i, row) {
+        total += widen(g[i]);
+        if (widen(y[i]) != minus_infinity<W>()) unmasked = 1;
+    }
+    total = row.sum(total);
+    unmasked = row.peak(unmasked);
+    FOR_ROW(i, row) out[i] = T(unmasked == W(0) ? W(0) : widen(g[i]) - chain(total, exp(widen(y[i]))));
+}
+
+template <class T> INLINE void cross_entropy(Wide<T>* losses, const T* logits, const i64* labels, const Row& row) {
+    Normalizer<T> normalizer(logits, row);
+    if (row.leads()) {
+        losses[row.number] = log(normalizer.total) - (widen(logits[row.start + labels[row.number]]) - normalizer.shift);
+    }
+}
+
+template <class T>
+INLINE void cross_entropy_backward(T* __restrict__ out, const Wide<T>* gs, const T* __restrict__ logits,
+                                   const i64* labels, const Row& row) {
+    Normalizer<T> normalizer(logits, row);
+    if (row.n == 0) return;
+    Wide<T> g = gs[row.number];
+    i64 picked = row.start + labels[row.number];
+#pragma unroll 4
+    FOR_ROW(i, row) out[i] = T(chain(g, normalizer.probability(logits[i])) - (i == picked ? g : 0));
+}
+
+template <class W> struct Moments {
+    W mean, scale;
+    template <class T> INLINE W standardize(T x) const { return (widen(x) - mean) * scale; }
+};
+
+template <class T> INLINE Moments<Wide<T>> moments_of(const T* x, f64 eps, const Row& row) {
+    typedef Wide<T> W;
+    W total = 0, squares = 0;
+    FOR_ROW(i, row) total += widen(x[i]);
+    W mean = row.mean(total);
+    FOR_ROW(i, row) squares += (widen(x[i]) - mean) * (widen(x[i]) - mean);
+    return {mean, W(1) / sqrt(row.mean(squares) + W(eps))};
+}
+
+template <class T> INLINE Wide<T> weighted(Wide<T> value, const T* weight, i64 column) {
+    return weight ? value * widen(weight[column]) : value;
+}
+
+template <class T>
+INLINE void layer_norm(T* __restrict__ y, const T* x, const T* weight, const T* bias, f64 eps, const Row& row) {
+    Moments<Wide<T>> moments = moments_of(x, eps, row);
+    FOR_ROW(i, row) {
+        Wide<T> value = weighted(moments.standardize(x[i]), weight, i - row.start);
+        y[i] = T(bias ? value + widen(bias[i - row.start]) : value);
+    }
+}
+
+// Also saves each row's mean and scale, for the gradient of the weight.
+template <class T>
+INLINE void layer_norm_backward(T* __restrict__ out, Wide<T>* saved, const T* g, const T* x, const T* weight, f64 eps,
+                                const Row& row) {
+    Moments<Wide<T>> moments = moments_of(x, eps, row);
+    Wide<T> level = 0, radial = 0;
+    FOR_ROW(i, row) {
+        Wide<T> inner = weighted(widen(g[i]), weight, i - row.start);
+        level += inner;
+        radial += inner * moments.standardize(x[i]);
+    }
+    level = row.mean(level);
+    radial = row.mean(radial);
+    FOR_ROW(i, row) {
+        Wide<T> inner = weighted(widen(g[i]), weight, i - row.start);
+        out[i] = T((inner - level - moments.standardize(x[i]) * radial) * moments.scale);
+    }
+    if (row.leads()) {
+        saved[2 * row.number] = moments.mean;
+        saved[2 * row.number + 1] = moments.scale;
+    }
+}
+
+// Sums `term(row, offset)` down the columns of (outer, rows, n), a band of rows at a time, into (outer, bands, n).
+template <class W, class Term> INLINE void sum_bands(W* sums, i64 outer, i64 rows, i64 n, i64 band, Term term) {
+    i64 bands = (rows + band - 1) / band;
+    FOR_EACH(i, outer * bands * n) {
+        i64 column = i % n, first = i / n % bands * band, matrix = i / n / bands;
+        i64 end = lesser(first + band, rows);
+        W total = 0;
+#pragma unroll 4
+        for (i64 row = first; row < end; ++row) total += term(row, (matrix * rows + row) * n + column);
+        sums[i] = total;
+    }
+}
+
+#define ROWS i64 rows, i64 n, i64 team
+#define ROW Row(rows, n, team)
+
+#define LAYERS(T)                                                                                                    \
+    KERNEL softmax_##T(T* y, const T* x, ROWS) { softmax(y, x, ROW); }                                               \
+    KERNEL log_softmax_##T(T* y, const T* x, ROWS) { log_softmax(y, x, ROW); }                                       \
+    KERNEL softmax_backward_##T(T* out, const T* g, const T* y, ROWS) { softmax_backward(out, g, y, ROW); }          \
+    KERNEL log_softmax_backward_##T(T* out, const T* g, const T* y, ROWS) { log_softmax_backward(out, g, y, ROW); }  \
+    KERNEL cross_entropy_##T(Wide<T>* losses, const T* logits, const i64* labels, ROWS) {                            \
+        cross_entropy(losses, logits, labels, ROW);                                                                  \
+    }                                                                                                                \
+    KERNEL cross_entropy_backward_##T(T* out, const Wide<T>* g, const T* logits, const i64* labels, ROWS) {          \
+        cross_entropy_backward(out, g, logits, labels, ROW);                                                         \
+    }                                                                                                                \
+    KERNEL layer_norm_##T(T* y, const T* x, const T* weight, const T* bias, f64 eps, ROWS) {                         \
+        layer_norm(y, x, weight, bias, eps, ROW);                                                                    \
+    }                                                                                                                \
+    KERNEL layer_norm_backward_##T(T* out, Wide<T>* saved, const T* g, const T* x, const T* weight, f64 eps, ROWS) { \
+        layer_norm_backward(out, saved, g, x, weight, eps, ROW);                                                     \
+    }                                                                                                                \
+    KERNEL layer_norm_weight_bands_##T(Wide<T>* sums, const T* g, const T* x, const Wide<T>* saved, i64 rows, i64 n, \
+                                       i64 band) {                                                                   \
+        sum_bands(sums, 1, rows, n, band, [=](i64 row, i64 i) {                                                      \
+            return widen(g[i]) * Moments<Wide<T>>{saved[2 * row], saved[2 * row + 1]}.standardize(x[i]);             \
+        });                                                                                                          \
+    }                                                                                                                \
+    KERNEL sum_bands_##T(Wide<T>* sums, const T* x, i64 outer, i64 rows, i64 n, i64 band) {                          \
+        sum_bands(sums, outer, rows, n, band, [=](i64, i64 i) { return widen(x[i]); });                              \
+    }
+EACH_FLOAT(LAYERS)
