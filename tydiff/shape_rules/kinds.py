@@ -1,0 +1,37 @@
+"""The rules for dtypes."""
+
+from __future__ import annotations
+
+from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, AnyDtype, Index, boolean
+from ..errors import DtypeError
+from .dims import differ, merged
+
+Kind = frozenset[AnyDtype]
+
+BOOLEANS: Kind = frozenset({boolean})
+
+_WANTED = {
+    FLOATS: ("floats", "use astype(f32)"),
+    NUMBERS: ("floats or integers", "use astype(f32) or astype(i64)"),
+    INTEGERS: ("integers", "use astype(i64)"),
+    BITS: ("boolean or integers", "compare it, as in x != 0, or use astype"),
+    BOOLEANS: ("boolean", "compare it, as in x != 0"),
+}
+
+
+def require(op: str, dtype: AnyDtype, kind: Kind) -> None:
+    if dtype not in kind:
+        wanted, fix = _WANTED[kind]
+        if op == "div" and dtype in INTEGERS:
+            fix += ", or // for a whole quotient"
+        raise DtypeError(f"{op}: needs {wanted}, got {dtype}; {fix}")
+
+
+def common(op: str, a: AnyDtype, b: AnyDtype) -> AnyDtype:
+    """The dtype that two operands share."""
+    if a is b:
+        return a
+    if isinstance(a, Index) and isinstance(b, Index) and not differ(a.dim, b.dim):
+        return Index(merged(a.dim, b.dim))
+    fix = "astype(i64)" if isinstance(a, Index) and isinstance(b, Index) else "astype"
+    raise DtypeError(f"{op}: the dtypes {a} and {b} differ, and never promote; convert one with {fix}")

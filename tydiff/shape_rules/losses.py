@@ -1,0 +1,29 @@
+"""The shapes of the losses. Each is that of the loss before its reduction."""
+
+from __future__ import annotations
+
+from ..errors import ShapeError
+from ..shapes import Shape, show
+from .dims import matched
+from .elementwise import equal
+from .indexing import select
+
+
+def pair(op: str, prediction: Shape, target: Shape) -> Shape:
+    return equal(op, "the prediction", prediction, "the target", target)
+
+
+def cross_entropy(logits: Shape, labels: Shape, weight: Shape | None) -> Shape:
+    rows = select("cross_entropy", logits, labels, "labels")
+    if weight is not None and matched(logits[-1:], weight) is None:
+        raise ShapeError(
+            f"cross_entropy: the weight {show(weight)} doesn't fit the logits {show(logits)}; give one for each class"
+        )
+    return rows
+
+
+def soft_cross_entropy(logits: Shape, probabilities: Shape) -> Shape:
+    shape = equal("soft_cross_entropy", "the logits", logits, "the probabilities", probabilities)
+    if not shape:
+        raise ShapeError("soft_cross_entropy: needs the classes on the last axis, got a scalar")
+    return shape[:-1]

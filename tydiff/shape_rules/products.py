@@ -1,0 +1,43 @@
+"""The shapes of matrix products and the layers' fused ops."""
+
+from __future__ import annotations
+
+from ..errors import ShapeError
+from ..shapes import Shape, show
+from .dims import differ, matched, renaming
+
+
+def matmul(a: Shape, b: Shape) -> Shape:
+    """The batch axes are equal, or `b` has rank 1 or 2."""
+    if not a or not b:
+        raise ShapeError(f"matmul: a scalar has no inner dim: {show(a)} @ {show(b)}; use * to scale")
+    inner = b[max(len(b) - 2, 0)]
+    if differ(a[-1], inner):
+        fix = "; transpose() the right operand" if len(b) > 1 and not differ(a[-1], b[-1]) else ""
+        raise ShapeError(f"matmul: inner dims differ: {show(a)} @ {show(b)}{fix or renaming((a[-1:], (inner,)))}")
+    if len(b) <= 2:
+        return (*a[:-1], *b[1:])
+    batch = matched(a[:-2], b[:-2])
+    if batch is None:
+        fix = renaming((a[:-2], b[:-2])) or "; axes never stretch, so use broadcast, or permute them into one order"
+        raise ShapeError(f"matmul: batch dims differ: {show(a)} @ {show(b)}{fix}")
+    return (*batch, a[-2], b[-1])
+
+
+def linear(x: Shape, weight: Shape, bias: Shape | None) -> Shape:
+    if len(weight) != 2:
+        raise ShapeError(f"linear: the weight must be a matrix (Out, In), got {show(weight)}")
+    if not x or differ(x[-1], weight[1]):
+        fix = renaming((x[-1:], weight[1:])) or "; the weight is (Out, In), and In is the input's last dim"
+        raise ShapeError(f"linear: the input {show(x)} doesn't fit the weight {show(weight)}{fix}")
+    if bias is not None and matched(bias, weight[:1]) is None:
+        raise ShapeError(f"linear: the bias {show(bias)} doesn't fit the weight {show(weight)}; make it {show(weight[:1])}")
+    return (*x[:-1], weight[0])
+
+
+def layer_norm(x: Shape, weight: Shape, bias: Shape | None) -> Shape:
+    for name, shape in (("weight", weight), ("bias", bias)):
+        if shape is not None and (not x or matched(x[-1:], shape) is None):
+            fix = renaming((x[-1:], shape)) or "; it has one value for each place of the input's last axis"
+            raise ShapeError(f"layer_norm: the {name} {show(shape)} doesn't fit the input {show(x)}{fix}")
+    return x
