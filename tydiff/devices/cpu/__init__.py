@@ -3,21 +3,46 @@
 import functools
 import os
 
+from ...errors import DeviceError
 from ..fused import Kernels
 from .kernels import NumpyKernels
+
+try:
+    from . import native
+except ImportError as error:
+    _PROBLEM = (
+        "the C extension was not built; install GCC or Clang, then tydiff again"
+        if error.name == f"{__name__}.native"
+        else f"the C extension doesn't load ({error}); install tydiff again"
+    )
+else:
+    _PROBLEM = ""
+
+#: Whether `native` can be used.
+BUILT = not _PROBLEM
 
 
 def native_status() -> tuple[bool, str]:
     """Whether new `Cpu` objects use the C extension, and why."""
     if os.environ.get("TYDIFF_NATIVE") == "0":
         return False, "TYDIFF_NATIVE=0 turns the C extension off"
-    return False, "the C extension was not built; install a C compiler, then tydiff again"
+    if not BUILT:
+        return False, _PROBLEM
+    return True, f"the C extension, with {_instruction_set()} instructions and {native.extension.get_threads()} threads"
 
 
 def cpu_kernels() -> Kernels:
-    return _kernels(native_status()[0])
+    return _kernels(_instruction_set() if BUILT and os.environ.get("TYDIFF_NATIVE") != "0" else None)
+
+
+def _instruction_set() -> str:
+    usable = native.extension.instruction_sets()
+    name = os.environ.get("TYDIFF_SIMD") or usable[-1]
+    if name not in usable:
+        raise DeviceError(f"Cpu: TYDIFF_SIMD is {name!r}, which can't run here; unset it, or use {' or '.join(usable)}")
+    return name
 
 
 @functools.cache
-def _kernels(native: bool) -> Kernels:
-    return NumpyKernels()
+def _kernels(instruction_set: str | None) -> Kernels:
+    return NumpyKernels() if instruction_set is None else native.NativeKernels(instruction_set)

@@ -44,6 +44,9 @@ class NumpyKernels(ArrayKernels):
     def to_host(self, x: Array) -> HostArray:
         return np.array(x, order="C")
 
+    def read_only(self, x: Array) -> HostArray:
+        return np.asarray(memoryview(x).toreadonly())
+
     def from_dlpack(self, exporter: Any) -> Array:
         on_host = exporter.__dlpack_device__()[0] == 1
         return self.copy(np.from_dlpack(exporter) if on_host else np.from_dlpack(exporter, device="cpu"))

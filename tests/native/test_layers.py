@@ -1,0 +1,94 @@
+"""The fused kernels against their defaults, which are written in NumPy's primitives and run here in f64."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tydiff.devices.cpu.kernels import NumpyKernels
+from tydiff.devices.fused.optimizers import AdamStep, RmspropStep, SgdStep
+
+REFERENCE = NumpyKernels()
+SHAPES = [(1, 1), (5, 3), (3, 16), (200, 33), (70, 1027), (2, 50_001)]
+INF, NAN = np.inf, np.nan
+AWKWARD = np.array(
+    [[-INF, -INF, -INF], [0, -INF, 0], [NAN, 1, 2], [INF, 1, 2], [-INF, NAN, -INF], [1e30, -1e30, 1e30]], np.float32
+)
+
+
+def agree(c, name, *operands, atol=2e-6, **options):
+    wide = [x.astype(np.float64) if x is not None and x.dtype == np.float32 else x for x in operands]
+    expected, got = getattr(REFERENCE, name)(*wide, **options), getattr(c, name)(*operands, **options)
+    for ours, theirs in zip(*(x if isinstance(x, tuple) else (x,) for x in (got, expected)), strict=True):
+        assert (ours is None) == (theirs is None)
+        if ours is not None:
+            assert_allclose(ours, theirs.astype(np.float32), rtol=2e-5, atol=atol, strict=True)
+    return got
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax(c, normal, name):
+    for x in [*(normal(*shape) * 3 for shape in SHAPES), normal(9, 4, 20).T, normal(7), AWKWARD]:
+        y = agree(c, name, x, axis=x.ndim - 1)
+        for g in (normal(*x.shape), np.broadcast_to(np.float32(0), x.shape)):
+            agree(c, f"{name}_backward", g, y, axis=x.ndim - 1, atol=2e-5)
+    agree(c, f"{name}_backward", np.float32([[1, INF, 2]]), getattr(c, name)(AWKWARD[1:2], axis=1), axis=1)
+
+
+def test_cross_entropy(c, rng, normal):
+    for x in [*(normal(*shape) * 3 for shape in SHAPES), normal(9, 20).T, AWKWARD]:
+        labels = rng.integers(x.shape[1], size=2 * len(x))[::2]
+        agree(c, "cross_entropy", x, labels)
+        for g in (normal(len(x)), np.broadcast_to(np.float32(0), len(x))):
+            agree(c, "cross_entropy_backward", g, x, labels)
+
+
+@pytest.mark.parametrize("label", [-1, 3, 2**62])
+def test_a_label_out_of_bounds_is_an_error(c, normal, label):
+    with pytest.raises(IndexError):
+        c.cross_entropy(normal(2, 3), np.array([0, label]))
+    with pytest.raises(IndexError):
+        c.cross_entropy_backward(normal(2), normal(2, 3), np.array([0, label]))
+
+
+def test_layer_norm(c, normal):
+    for x in [*(normal(*shape) for shape in SHAPES), normal(9, 4, 20).T, normal(3000, 40) + 10, normal(7), AWKWARD[:5]]:
+        n = x.shape[-1]
+        for weight, bias in itertools.product([None, normal(n)], repeat=2):
+            agree(c, "layer_norm", x, weight, bias, eps=1e-5, atol=2e-5)
+            agree(c, "layer_norm_backward", normal(*x.shape), x, weight, eps=1e-5, atol=2e-4)
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_optimizers(c, normal, reuse):
+    def check(name, states, step, shape=(5, 7)):
+        p, g = normal(*shape), normal(*shape[::-1]).T
+        before = p.copy()
+        states = [np.abs(normal(*shape)) * low / 4 + low if low else None for low in states]
+        moved = agree(c, name, p, g, *states, step=step, reuse=reuse)[0]
+        assert moved is p if reuse else (p == before).all()
+
+    for first, second, third in itertools.product([False, True], repeat=3):
+        for decay in (0, 0.1):
+            check("sgd", [first], SgdStep(0.1, 0.9, 0.2, decay, second, third))
+            check("adam", [1, 1, first], AdamStep(0.1, 0.9, 0.99, 1e-3, decay, second, third, 3))
+            check("rmsprop", [9, first, second], RmspropStep(0.1, 0.9, 1e-3, decay, 0.5, third))
+    check("adam", [1, 1, 1], AdamStep(0.1, 0.9, 0.99, 1e-8, 0, False, False, 1), (301, 203))
+
+
+def test_sizes_that_do_not_fit_are_declined(c, normal):
+    x, step = normal(4, 6), SgdStep(0.1, 0.9, 0, 0, False, False)
+    for call in [
+        lambda: c.softmax(x, axis=0),
+        lambda: c.softmax(normal(4, 0), axis=1),
+        lambda: c.softmax_backward(x[:3], x, axis=1),
+        lambda: c.cross_entropy(x, np.zeros(5, np.int64)),
+        lambda: c.cross_entropy_backward(normal(3), x, np.zeros(4, np.int64)),
+        lambda: c.layer_norm(x, normal(5), None, eps=0.1),
+        lambda: c.layer_norm_backward(x[:3], x, None, eps=0.1),
+        lambda: c.sgd(x, x, normal(4, 5), step=step, reuse=False),
+        lambda: c.adam(x, x, x, x, None, step=step, reuse=False),
+    ]:
+        with pytest.raises(c.Declined):
+            call()

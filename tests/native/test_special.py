@@ -1,0 +1,60 @@
+"""The error bounds that docs/performance.md states, on a sweep through every binade of f32, against f64."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
+EDGES = np.array([0.625, 0.75, 88.72283, 88.72284, 87.3365, 103.9, 104, 104.1, 3.4028235e38, 1e-45], np.float32)
+
+
+@functools.cache
+def sweep():
+    sizes = [np.arange(0, 0x7F800000, 20_011, dtype=np.int32).view(np.float32), np.linspace(0, 12, 50_001), EDGES]
+    x = np.concatenate(sizes, dtype=np.float32)
+    return np.concatenate([x, -x])
+
+
+@functools.cache
+def exact(name):
+    x = sweep().astype(np.float64)
+    if name == "gelu_erf":
+        return erfc(-x / math.sqrt(2)) / 2, np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    if name == "gelu_tanh":
+        scale = math.sqrt(2 / math.pi)
+        t = np.tanh(scale * (x + 0.044715 * x**3))
+        return (1 + t) / 2, (1 - t * t) / 2 * scale * (1 + 3 * 0.044715 * x * x)
+    return {"exp": np.exp, "tanh": np.tanh, "erf": erf, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}[name](x)
+
+
+@pytest.mark.parametrize(("name", "bound"), [("exp", 1.5), ("tanh", 2), ("erf", 2.5), ("sigmoid", 3)])
+def test_error_in_units_of_the_last_place(c, name, bound):
+    got, expected = getattr(c, name)(sweep()), exact(name)
+    rounded = expected.astype(np.float32)
+    assert_array_equal(np.isinf(got), np.isinf(rounded))
+    counts = np.isfinite(rounded) & (sweep() > -88 if name == "sigmoid" else True)
+    assert (np.abs(got - expected) / np.spacing(np.abs(rounded)))[counts].max() <= bound
+    assert (np.abs(got - expected)[~counts & np.isfinite(rounded)] < 1e-38).all()
+
+
+@pytest.mark.parametrize("form", ["gelu_erf", "gelu_tanh"])
+def test_gelu_and_its_slope(c, form):
+    x, (gate, density), tanh = sweep(), exact(form), form == "gelu_tanh"
+    assert (np.abs(c.gelu(x, tanh=tanh) - x * gate) <= 3e-7 * np.abs(x.astype(float)) + 1e-45).all()
+    assert np.abs(c.gelu_backward(np.ones_like(x), x, tanh=tanh) - (gate + x * density)).max() <= 3e-6
+
+
+def test_infinities_nans_and_zeros(c):
+    x = np.array([np.inf, -np.inf, np.nan, -np.nan, 0.0, -0.0], np.float32)
+    assert_array_equal(c.exp(x), [np.inf, 0, np.nan, np.nan, 1, 1])
+    assert_array_equal(c.sigmoid(x), [1, 0, np.nan, np.nan, 0.5, 0.5])
+    for odd in (c.tanh, c.erf):
+        assert_array_equal(odd(x), [1, -1, np.nan, np.nan, 0, 0])
+        assert np.signbit(odd(x)[4:]).tolist() == [False, True]
+    for tanh in (False, True):
+        assert_array_equal(c.gelu(x, tanh=tanh), [np.inf, np.nan, np.nan, np.nan, 0, 0])
+        assert_array_equal(c.gelu_backward(np.ones_like(x), x, tanh=tanh)[:4], [1, 0, np.nan, np.nan])
+        assert_array_equal(c.gelu_backward(np.zeros_like(x), x, tanh=tanh), 0)

@@ -1,0 +1,37 @@
+"""The kernel set that tries C first. Importing this raises ImportError where the extension was not built."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ..kernels import NumpyKernels
+from . import _extension as extension
+
+__all__ = ["NativeKernels", "extension"]
+
+_UFUNC_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"}
+
+
+class NativeKernels(NumpyKernels):
+    """kernels.c lists the kernels that are in C. All of them, NumPy's too, allocate from the pool."""
+
+    def __init__(self, instruction_set: str) -> None:
+        self._instruction_set = instruction_set
+        super().__init__()
+        self._context.run(extension.use_pool)
+
+    def _guard(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        name = _UFUNC_NAMES.get(kernel.__name__, kernel.__name__)
+        return extension.guard(self._context, kernel, name, self._instruction_set)
+
+
+def _default_threads() -> int:
+    """One for each core that this process may use, or fewer if OMP_NUM_THREADS says so."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
+
+
+extension.set_threads(_default_threads())

@@ -1,0 +1,19 @@
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+def instruction_sets() -> tuple[str, ...]:
+    """Those that are built and that this processor runs, the best last."""
+
+def guard(context: Context, fallback: Callable[..., Any], name: str, instruction_set: str, /) -> Callable[..., Any]:
+    """Runs the C kernel `name` in a copy of `context`; or `fallback`, if there is none or it declines."""
+
+def use_pool() -> None:
+    """Makes NumPy allocate from the pool, in the current context."""
+
+def get_threads() -> int: ...
+def set_threads(count: int, /) -> None: ...
+def pool_held() -> int: ...
+def pool_limit() -> int: ...
+def set_pool_limit(limit: int, /) -> None: ...
+def empty_pool() -> None: ...

@@ -1,0 +1,107 @@
+/* Gathering elements and slices of any dtype; and what scatter shares with it. */
+#include "arrays.h"
+#include "vector.h"
+
+#include <stdatomic.h>
+
+/* An array seen as (outer, n, inner), and `count` indices into its `n`. What they pick is (outer, count, inner). */
+typedef struct {
+    isize outer, n, inner, count;
+    int rank;
+    isize picked_shape[NPY_MAXDIMS];
+} Indexing;
+
+static isize attribute(PyObject *object, const char *name) {
+    PyObject *value = PyObject_GetAttrString(object, name);
+    const isize number = value ? natural(value) : (PyErr_Clear(), -1);
+    Py_XDECREF(value);
+    return number;
+}
+
+/* False if the arguments don't fit, or nothing is picked. */
+static bool read_indexing(Indexing *ix, const Call *call, Array *x, Array *index) {
+    if (!x || !index) return false;
+    const isize start = attribute(option(call, "axes"), "start"), stop = attribute(option(call, "axes"), "stop");
+    const int rank = PyArray_NDIM(x);
+    if (start < 0 || stop < start || stop > rank || rank + PyArray_NDIM(index) > NPY_MAXDIMS) return false;
+    const isize *sizes = PyArray_DIMS(x);
+    ix->outer = product(sizes, 0, start), ix->n = product(sizes, start, stop), ix->inner = product(sizes, stop, rank);
+    ix->count = size_of(index);
+    ix->rank = 0;
+    for (int axis = 0; axis < start; axis++) ix->picked_shape[ix->rank++] = sizes[axis];
+    for (int axis = 0; axis < PyArray_NDIM(index); axis++) ix->picked_shape[ix->rank++] = PyArray_DIM(index, axis);
+    for (int axis = stop; axis < rank; axis++) ix->picked_shape[ix->rank++] = sizes[axis];
+    return ix->count && size_of(x);
+}
+
+INLINE bool is_outside(int64_t index, isize n) { return __builtin_expect((uint64_t)index >= (uint64_t)n, 0); }
+
+/* How many picks ahead a row is fetched. The processor can't foresee a random one, but follows it once begun. */
+enum { ROWS_AHEAD = 8, FETCHED_BYTES = 512 };
+
+INLINE void fetch_row(const void *row, isize bytes) {
+    for (isize at = 0; at < least(bytes, FETCHED_BYTES); at += 64) __builtin_prefetch((const char *)row + at);
+}
+
+INLINE void copy_row(char *to, const char *from, isize bytes) {
+    if (bytes % 4 || bytes > 2048) memcpy(to, from, bytes);
+    else EACH_VECTOR(bytes / 4, store(to + 4 * i, load(from + 4 * i, live), live));
+}
+
+typedef struct {
+    Indexing ix;
+    isize bytes; /* of one pick */
+    char *out;
+    const char *x;
+    const int64_t *index;
+    atomic_bool *failed;
+} Take;
+
+INLINE bool take_elements(char *out, const char *x, isize n, const int64_t *index, isize count, isize bytes) {
+#pragma GCC unroll 4
+    for (isize i = 0; i < count; i++) {
+        const int64_t at = index[i];
+        if (is_outside(at, n)) return false;
+        memcpy(out + i * bytes, x + at * bytes, bytes);
+    }
+    return true;
+}
+
+static bool take_rows(char *out, const char *x, isize n, const int64_t *index, isize count, isize bytes) {
+    if (bytes == 4) return take_elements(out, x, n, index, count, 4);
+    if (bytes == 8) return take_elements(out, x, n, index, count, 8);
+    if (bytes == 1) return take_elements(out, x, n, index, count, 1);
+    for (isize i = 0; i < count; i++) {
+        if (is_outside(index[i], n)) return false;
+        if (i + ROWS_AHEAD < count && !is_outside(index[i + ROWS_AHEAD], n))
+            fetch_row(x + index[i + ROWS_AHEAD] * bytes, bytes);
+        copy_row(out + i * bytes, x + index[i] * bytes, bytes);
+    }
+    return true;
+}
+
+static void take_task(const void *job, isize task, void *unused) {
+    const Take *take = job;
+    const isize count = take->ix.count, n = take->ix.n, bytes = take->bytes;
+    const Span picks = span_of(task, rows_per_task(take->ix.inner), take->ix.outer * count);
+    for (isize at = picks.start, run; at < picks.stop; at += run) {
+        run = least(picks.stop - at, count - at % count);
+        if (!take_rows(take->out + at * bytes, take->x + at / count * n * bytes, n, take->index + at % count, run, bytes))
+            *take->failed = true;
+    }
+}
+
+static PyObject *take_kernel(const Call *call) {
+    atomic_bool failed = false;
+    Take take = {.failed = &failed};
+    Array *x = any_array(call->operands[0]), *given_index = i64_array(call->operands[1]);
+    if (!read_indexing(&take.ix, call, x, given_index) || !PyArray_IS_C_CONTIGUOUS(x)) return DECLINED;
+    OWNED index = in_c_order(given_index);
+    OWNED out = index ? new_array(take.ix.rank, take.ix.picked_shape, PyArray_TYPE(x)) : NULL;
+    if (!out) return NULL;
+    take.bytes = take.ix.inner * PyArray_ITEMSIZE(x);
+    take.out = PyArray_DATA(out), take.x = PyArray_DATA(x), take.index = PyArray_DATA(index);
+    const isize picks = take.ix.outer * take.ix.count;
+    run_tasks(take_task, &take, ceil_div(picks, rows_per_task(take.ix.inner)), picks * (take.ix.inner + 3.0), 0);
+    return failed ? out_of_bounds("take") : Py_NewRef(out);
+}

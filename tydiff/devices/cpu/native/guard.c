@@ -1,0 +1,77 @@
+/* The callable that stands for a kernel. It enters the kernels' context, where NumPy is silent and allocates from the
+ * pool, tries the C kernel if there is one, and otherwise calls the NumPy one.
+ */
+#include "runtime.h"
+
+#include <stddef.h>
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *context, *fallback;
+    const Kernel *kernel;
+} Guard;
+
+PyObject *option(const Call *call, const char *name) {
+    for (Py_ssize_t i = 0; call->names && i < PyTuple_GET_SIZE(call->names); i++)
+        if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(call->names, i), name) == 0)
+            return call->operands[call->count + i];
+    return Py_None;
+}
+
+static PyObject *dispatch(Guard *guard, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
+    Call call = {arguments, PyVectorcall_NARGS(flagged_count), names};
+    PyObject *result = guard->kernel && guard->kernel->operands == call.count ? guard->kernel->run(&call) : DECLINED;
+    if (result != DECLINED) return result;
+    result = PyObject_Vectorcall(guard->fallback, arguments, flagged_count, names);
+    if (result && !PyArray_CheckExact(result) && PyArray_IsScalar(result, Generic))
+        Py_SETREF(result, PyArray_FromScalar(result, NULL));
+    return result;
+}
+
+static PyObject *guard_call(PyObject *self, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
+    Guard *guard = (Guard *)self;
+    /* A copy, because a context can't be entered twice: not by two threads, nor by a kernel that calls another. */
+    PyObject *context = PyContext_Copy(guard->context), *result = NULL;
+    if (context && PyContext_Enter(context) == 0) {
+        result = dispatch(guard, arguments, flagged_count, names);
+        if (PyContext_Exit(context) < 0) Py_CLEAR(result);
+    }
+    Py_XDECREF(context);
+    return result;
+}
+
+static int guard_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((Guard *)self)->context);
+    Py_VISIT(((Guard *)self)->fallback);
+    return 0;
+}
+
+static void guard_dealloc(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    Py_DECREF(((Guard *)self)->context);
+    Py_DECREF(((Guard *)self)->fallback);
+    PyObject_GC_Del(self);
+}
+
+PyTypeObject GuardType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "tydiff.devices.cpu.native._extension.Guard",
+    .tp_basicsize = sizeof(Guard),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Guard, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_traverse = guard_traverse,
+    .tp_dealloc = guard_dealloc,
+};
+
+PyObject *new_guard(PyObject *context, PyObject *fallback, const Kernel *kernel) {
+    Guard *guard = PyObject_GC_New(Guard, &GuardType);
+    if (!guard) return NULL;
+    guard->vectorcall = guard_call;
+    guard->context = Py_NewRef(context);
+    guard->fallback = Py_NewRef(fallback);
+    guard->kernel = kernel;
+    PyObject_GC_Track(guard);
+    return (PyObject *)guard;
+}

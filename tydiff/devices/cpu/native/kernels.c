@@ -1,0 +1,39 @@
+/* Every kernel, as one unit that setup.py compiles once for each instruction set, with KERNELS naming its table.
+ *
+ * `name_kernel` takes the arguments of the Python kernel `name`. It checks their types and sizes, and declines what it
+ * doesn't handle, which then goes to NumPy. A file may use what an earlier one defines.
+ */
+#include "elementwise.c"
+#include "reduce.c"
+#include "softmax.c"
+#include "norm.c"
+#include "optimizers.c"
+#include "gather.c"
+#include "scatter.c"
+#include "ordering.c"
+
+/* Without AVX2, NumPy's BLAS has the better code for the processor. */
+#ifdef X86
+#include "matmul.c"
+#endif
+
+#define KERNEL(name, operands) {#name, operands, name##_kernel}
+
+const Kernel KERNELS[] = {
+    KERNEL(add, 2), KERNEL(sub, 2), KERNEL(mul, 2), KERNEL(div, 2), KERNEL(neg, 1), KERNEL(square, 1),
+    KERNEL(exp, 1), KERNEL(erf, 1), KERNEL(chain, 2), KERNEL(choose, 3), KERNEL(add_into, 2),
+    KERNEL(relu, 1), KERNEL(relu_backward, 2), KERNEL(tanh, 1), KERNEL(tanh_backward, 2),
+    KERNEL(sigmoid, 1), KERNEL(sigmoid_backward, 2), KERNEL(gelu, 1), KERNEL(gelu_backward, 2),
+    KERNEL(copy, 1), KERNEL(full, 0), KERNEL(reshape, 1), KERNEL(broadcast, 1),
+    KERNEL(sum, 1), KERNEL(bounds, 1),
+    KERNEL(softmax, 1), KERNEL(softmax_backward, 2), KERNEL(log_softmax, 1), KERNEL(log_softmax_backward, 2),
+    KERNEL(cross_entropy, 2), KERNEL(cross_entropy_backward, 3),
+    KERNEL(layer_norm, 3), KERNEL(layer_norm_backward, 3),
+    KERNEL(sgd, 3), KERNEL(adam, 5), KERNEL(rmsprop, 5),
+    KERNEL(take, 2), KERNEL(scatter, 3), KERNEL(scatter_add_into, 3), KERNEL(scatter_extreme_backward, 5),
+    KERNEL(argsort, 1), KERNEL(top_indices, 1), KERNEL(unique, 1),
+#ifdef X86
+    KERNEL(matmul, 2), KERNEL(linear, 3),
+#endif
+    {NULL, 0, NULL},
+};

@@ -1,0 +1,126 @@
+/* The optimizers' steps in f32, each in one pass. They overwrite the state, and with `reuse` the parameter. */
+#include "arrays.h"
+#include "vector.h"
+
+enum { MAX_STATES = 3, MAX_SETTINGS = 8 };
+
+/* The fields of SgdStep, AdamStep and RmspropStep, in the order of those tuples. */
+typedef union {
+    double all[MAX_SETTINGS];
+    struct { double lr, momentum, dampening, weight_decay, nesterov, maximize; } sgd;
+    struct { double lr, beta1, beta2, eps, weight_decay, decoupled, maximize, number; } adam;
+    struct { double lr, alpha, eps, weight_decay, momentum, maximize; } rmsprop;
+} Settings;
+
+typedef struct {
+    Settings settings;
+    isize n;
+    const float *p, *g;
+    float *out, *states[MAX_STATES];
+} Update;
+
+INLINE floats descent(floats p, floats g, float direction, float decay) {
+    return decay ? fused(p, splat(decay), g * direction) : g * direction;
+}
+
+/* Sets some state to `kept` of itself and `taken` of `x`. */
+INLINE floats blend(float *state, float kept, floats x, float taken, int live) {
+    const floats blended = fused(load(state, live), splat(kept), x * taken);
+    store(state, blended, live);
+    return blended;
+}
+
+/* The part of an update that belongs to a task. */
+INLINE Update part_of(const Update *whole, isize task) {
+    const Span span = span_of(task, TASK_ELEMENTS, whole->n);
+    Update part = *whole;
+    part.n = span.stop - span.start;
+    part.p += span.start, part.g += span.start, part.out += span.start;
+    for (int s = 0; s < MAX_STATES; s++)
+        if (part.states[s]) part.states[s] += span.start;
+    return part;
+}
+
+static void sgd_task(const void *job, isize task, void *unused) {
+    const Update u = part_of(job, task);
+    const __auto_type s = u.settings.sgd;
+    const float lr = s.lr, momentum = s.momentum, taken = 1 - s.dampening;
+    float *velocity = u.states[0];
+    EACH_VECTOR(u.n, {
+        const floats p = load(u.p + i, live);
+        floats g = descent(p, load(u.g + i, live), s.maximize ? -1 : 1, s.weight_decay);
+        if (velocity) {
+            const floats moving = blend(velocity + i, momentum, g, taken, live);
+            g = s.nesterov ? fused(moving, splat(momentum), g) : moving;
+        }
+        store(u.out + i, p - g * lr, live);
+    });
+}
+
+static void adam_task(const void *job, isize task, void *unused) {
+    const Update u = part_of(job, task);
+    const __auto_type s = u.settings.adam;
+    const float decay = s.decoupled ? 0 : s.weight_decay, kept = s.decoupled ? 1 - s.lr * s.weight_decay : 1;
+    const float unbias = 1 / sqrt(1 - pow(s.beta2, s.number)), rate = s.lr / (1 - pow(s.beta1, s.number)), eps = s.eps;
+    float *means = u.states[0], *powers = u.states[1], *peaks = u.states[2];
+    EACH_VECTOR(u.n, {
+        const floats p = load(u.p + i, live), g = descent(p, load(u.g + i, live), s.maximize ? -1 : 1, decay);
+        const floats mean = blend(means + i, s.beta1, g, 1 - s.beta1, live);
+        floats power = blend(powers + i, s.beta2, g * g, 1 - s.beta2, live);
+        if (peaks) store(peaks + i, power = pick(power != power, power, greater(power, load(peaks + i, live))), live);
+        store(u.out + i, p * kept - mean / fused(root(power), splat(unbias), splat(eps)) * rate, live);
+    });
+}
+
+static void rmsprop_task(const void *job, isize task, void *unused) {
+    const Update u = part_of(job, task);
+    const __auto_type s = u.settings.rmsprop;
+    const float lr = s.lr, eps = s.eps;
+    float *powers = u.states[0], *means = u.states[1], *velocity = u.states[2];
+    EACH_VECTOR(u.n, {
+        const floats p = load(u.p + i, live), g = descent(p, load(u.g + i, live), s.maximize ? -1 : 1, s.weight_decay);
+        floats variance = blend(powers + i, s.alpha, g * g, 1 - s.alpha, live);
+        if (means) {
+            const floats mean = blend(means + i, s.alpha, g, 1 - s.alpha, live);
+            variance -= mean * mean;
+        }
+        floats direction = g / (root(variance) + eps);
+        if (velocity) direction = blend(velocity + i, s.momentum, direction, 1, live);
+        store(u.out + i, p - direction * lr, live);
+    });
+}
+
+/* The operands are the parameter, its gradient and the states, of which the first `required` are not None. */
+static PyObject *step(Task *task, const Call *call, int settings, int required) {
+    Update update = {0};
+    Array *given_p = f32_array(call->operands[0]), *given_g = f32_array(call->operands[1]);
+    PyObject *given = option(call, "step");
+    if (!given_p || !given_g || !same_shape(given_p, given_g)) return DECLINED;
+    if (!PyTuple_Check(given) || PyTuple_GET_SIZE(given) != settings) return DECLINED;
+    for (int i = 0; i < settings; i++)
+        if (!read_number(PyTuple_GET_ITEM(given, i), &update.settings.all[i])) return DECLINED;
+    PyObject *const *states = call->operands + 2;
+    const int count = (int)call->count - 2;
+    for (int s = 0; s < count; s++) {
+        if (states[s] == Py_None && s >= required) continue;
+        Array *state = f32_array(states[s]);
+        if (!state || !same_shape(state, given_p) || !PyArray_ISCARRAY(state)) return DECLINED;
+        update.states[s] = PyArray_DATA(state);
+    }
+    OWNED p = in_c_order(given_p);
+    OWNED g = p ? in_c_order(given_g) : NULL;
+    if (!g) return NULL;
+    const bool in_place = p != given_p || (option(call, "reuse") == Py_True && PyArray_ISWRITEABLE(p));
+    OWNED out = in_place ? (Array *)Py_NewRef(p) : new_like(p);
+    /* The result is made first, so that nothing can fail once the state has changed. */
+    PyObject *result = out ? PyTuple_New(1 + count) : NULL;
+    if (!result) return NULL;
+    for (int s = 0; s <= count; s++) PyTuple_SET_ITEM(result, s, Py_NewRef(s ? states[s - 1] : (PyObject *)out));
+    update.n = size_of(p), update.p = PyArray_DATA(p), update.g = PyArray_DATA(g), update.out = PyArray_DATA(out);
+    run_tasks(task, &update, ceil_div(update.n, TASK_ELEMENTS), 4.0 * update.n, 0);
+    return result;
+}
+
+static PyObject *sgd_kernel(const Call *call) { return step(sgd_task, call, 6, 0); }
+static PyObject *adam_kernel(const Call *call) { return step(adam_task, call, 8, 2); }
+static PyObject *rmsprop_kernel(const Call *call) { return step(rmsprop_task, call, 6, 1); }

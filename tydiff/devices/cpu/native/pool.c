@@ -1,0 +1,159 @@
+/* The allocator of the kernels' arrays. It keeps large freed blocks, up to a limit, because fresh memory costs a page
+ * fault for every 4 KB. NumPy frees a block when the last view of it dies, so one that is in use never comes back here.
+ */
+#include "runtime.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+#endif
+
+enum {
+    ALIGNMENT = 64,
+    PAGE = 4096,
+    POOLED_FROM = 64 << 10,
+    HUGE_PAGES_FROM = 4 << 20, /* as in NumPy's own allocator */
+    MOST_BLOCKS = 1024,        /* bounds the search */
+};
+
+/* Lies just before the data. */
+typedef struct Block {
+    void *allocation;
+    size_t capacity, used;
+    struct Block *newer, *older;
+} Block;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Block ring = {.newer = &ring, .older = &ring}; /* ring.older is the newest free block, ring.newer the oldest */
+static size_t held, blocks, limit = (size_t)1 << 30;
+
+static void enter(void) { pthread_mutex_lock(&lock); }
+static void leave(void) { pthread_mutex_unlock(&lock); }
+
+static Block *unlinked(Block *block) {
+    block->newer->older = block->older;
+    block->older->newer = block->newer;
+    held -= block->capacity;
+    blocks--;
+    return block;
+}
+
+static void shrink_to(size_t bytes) {
+    while (held > bytes || blocks > MOST_BLOCKS) free(unlinked(ring.newer)->allocation);
+}
+
+/* The tightest free block that is at most twice the size. Of equals it is the newest, which may still be cached. */
+static Block *reused(size_t bytes) {
+    Block *best = NULL;
+    enter();
+    for (Block *block = ring.older; block != &ring && !(best && best->capacity < bytes + PAGE); block = block->older)
+        if (block->capacity >= bytes && block->capacity / 2 <= bytes && (!best || block->capacity < best->capacity))
+            best = block;
+    if (best) unlinked(best);
+    leave();
+    return best;
+}
+
+static Block *fresh(size_t capacity, bool zeroed) {
+    size_t total = capacity + sizeof(Block) + ALIGNMENT;
+    char *allocation = zeroed ? calloc(1, total) : malloc(total);
+    if (!allocation) return NULL;
+    char *data = allocation + sizeof(Block);
+    data += -(uintptr_t)data % ALIGNMENT;
+#ifdef MADV_HUGEPAGE
+    size_t to_page = -(uintptr_t)data % PAGE;
+    if (capacity >= HUGE_PAGES_FROM) madvise(data + to_page, capacity - to_page, MADV_HUGEPAGE);
+#endif
+    Block *block = (Block *)data - 1;
+    block->allocation = allocation;
+    block->capacity = capacity;
+    ASAN_POISON_MEMORY_REGION(data, allocation + total - data);
+    return block;
+}
+
+static void *allocate(size_t bytes, bool zeroed) {
+    if (bytes > PY_SSIZE_T_MAX - 2 * PAGE) return NULL;
+    bool pooled = bytes >= POOLED_FROM;
+    size_t capacity = pooled ? (size_t)round_up(bytes, PAGE) : bytes;
+    Block *block = pooled ? reused(bytes) : NULL;
+    bool dirty = block != NULL;
+    if (!block && !(block = fresh(capacity, zeroed))) {
+        pool_empty();
+        if (!(block = fresh(capacity, zeroed))) return NULL;
+    }
+    block->used = bytes;
+    ASAN_UNPOISON_MEMORY_REGION(block + 1, bytes);
+    return dirty && zeroed ? memset(block + 1, 0, bytes) : block + 1;
+}
+
+void *pool_allocate(size_t bytes) { return allocate(bytes, false); }
+
+void pool_release(void *data) {
+    if (!data) return;
+    Block *block = (Block *)data - 1;
+    if (block->capacity < POOLED_FROM) {
+        free(block->allocation);
+        return;
+    }
+    ASAN_POISON_MEMORY_REGION(data, block->capacity);
+    enter();
+    if (block->capacity > limit) {
+        free(block->allocation);
+    } else {
+        block->newer = &ring, block->older = ring.older;
+        ring.older = ring.older->newer = block;
+        held += block->capacity;
+        blocks++;
+        shrink_to(limit);
+    }
+    leave();
+}
+
+size_t pool_held(void) {
+    enter();
+    size_t bytes = held;
+    leave();
+    return bytes;
+}
+
+size_t pool_limit(void) { return limit; }
+
+void pool_set_limit(size_t bytes) {
+    enter();
+    shrink_to(limit = bytes);
+    leave();
+}
+
+void pool_empty(void) {
+    enter();
+    shrink_to(0);
+    leave();
+}
+
+int init_pool(void) { return pthread_atfork(enter, leave, leave); }
+
+static void *numpy_malloc(void *context, size_t bytes) { return allocate(bytes, false); }
+
+static void *numpy_calloc(void *context, size_t count, size_t each) {
+    size_t bytes;
+    return __builtin_mul_overflow(count, each, &bytes) ? NULL : allocate(bytes, true);
+}
+
+static void *numpy_realloc(void *context, void *old, size_t bytes) {
+    void *data = allocate(bytes, false);
+    if (data && old) {
+        memcpy(data, old, least(bytes, ((Block *)old - 1)->used));
+        pool_release(old);
+    }
+    return data;
+}
+
+static void numpy_free(void *context, void *data, size_t bytes) { pool_release(data); }
+
+PyDataMem_Handler pool_handler = {"tydiff_pool", 1, {NULL, numpy_malloc, numpy_calloc, numpy_realloc, numpy_free}};

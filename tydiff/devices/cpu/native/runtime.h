@@ -1,0 +1,82 @@
+/* What the kernels share, whichever instruction set they are built for: calls, threads and memory. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL tydiff_numpy_api
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef npy_intp isize;
+typedef PyArrayObject Array;
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE isize least(isize a, isize b) { return a < b ? a : b; }
+INLINE isize most(isize a, isize b) { return a > b ? a : b; }
+INLINE isize ceil_div(isize a, isize b) { return (a + b - 1) / b; }
+INLINE isize round_up(isize a, isize b) { return ceil_div(a, b) * b; }
+
+/* guard.c */
+
+/* The arguments of a kernel's Python signature: the operands, then the values of the options in `names`. */
+typedef struct {
+    PyObject *const *operands;
+    Py_ssize_t count;
+    PyObject *names;
+} Call;
+
+/* What a kernel returns, as a borrowed reference, for arguments that it leaves to NumPy. */
+#define DECLINED Py_NotImplemented
+
+typedef struct {
+    const char *name;
+    int operands;
+    PyObject *(*run)(const Call *call);
+} Kernel;
+
+/* A borrowed reference. None if the option was not given. */
+PyObject *option(const Call *call, const char *name);
+
+extern PyTypeObject GuardType;
+PyObject *new_guard(PyObject *context, PyObject *fallback, const Kernel *kernel);
+
+/* kernels.c, once for each instruction set. A NULL name ends the table. */
+extern const Kernel kernels_baseline[], kernels_avx2[], kernels_avx512[];
+
+/* threads.c */
+
+enum { MAX_THREADS = 256 };
+
+/* One piece of a job. `scratch` is the running thread's own. */
+typedef void Task(const void *job, isize task, void *scratch);
+
+/* How many threads are worth waking for `work`, which counts simple operations on one element. */
+int threads_for(double work);
+
+/* Runs the tasks in any order, without the GIL unless the work is slight. False after a MemoryError. */
+bool run_tasks(Task *task, const void *job, isize tasks, double work, size_t scratch_bytes);
+
+int get_threads(void);
+void set_threads(isize count);
+int init_threads(void);
+
+/* pool.c. These need no GIL, and set no exception. */
+
+void *pool_allocate(size_t bytes);
+void pool_release(void *data);
+size_t pool_held(void);
+size_t pool_limit(void);
+void pool_set_limit(size_t bytes);
+void pool_empty(void);
+int init_pool(void);
+extern PyDataMem_Handler pool_handler;

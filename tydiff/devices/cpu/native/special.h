@@ -1,0 +1,77 @@
+/* exp, tanh, erf and the functions made of them. Each polynomial is a minimax fit over the range in which it is used.
+ * docs/performance.md states the error bounds, and tests/native/test_special.py checks them.
+ */
+#pragma once
+
+#include "vector.h"
+
+INLINE floats horner(floats x, const float *coefficients, int count) {
+    floats total = splat(coefficients[0]);
+#pragma GCC unroll 16
+    for (int i = 1; i < count; i++) total = fused(total, x, splat(coefficients[i]));
+    return total;
+}
+
+/* The coefficients start with the highest power's. */
+#define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+
+/* e^x = 2^n e^r, where n is the integer nearest to x / ln 2. */
+INLINE floats exp_of(floats x) {
+    /* Masked attention scores are common, and an underflow is slow on some processors, so they take no part. */
+    ints vanishes = x < -104.0f;
+    x = zero_where(vanishes, lesser(splat(89), x));
+    const floats rounder = splat(0x1.8p23f);
+    floats shifted = fused(x, splat(1.44269504f), rounder), n = shifted - rounder;
+    floats r = fused(n, splat(2.12194440e-4f), fused(n, splat(-0.693359375f), x));
+    floats tail = POLYNOMIAL(r, 0.00138145592f, 0.00836873613f, 0.041668389f, 0.166665211f, 0.49999994f);
+    floats y = fused(tail, r * r, r) + 1;
+#if LANES == 16
+    return zero_where(vanishes, _mm512_scalef_ps(y, n));
+#else /* in two factors, as 2^n itself may be out of range */
+    unsigned_ints twice_biased = (unsigned_ints)shifted - (unsigned_ints)rounder + 254, half = twice_biased >> 1;
+    return zero_where(vanishes, y * (floats)(half << 23) * (floats)((twice_biased - half) << 23));
+#endif
+}
+
+INLINE floats sigmoid_of(floats x) { return 1 / (exp_of(-x) + 1); }
+
+INLINE floats tanh_of(floats x) {
+    floats size = magnitude(x), square = x * x;
+    floats tail = POLYNOMIAL(square, -0.00571704237f, 0.0206505843f, -0.0537434965f, 0.133314908f, -0.333332837f);
+    floats near = fused(tail * square, size, size), far = 1 - 2 / (exp_of(size + size) + 1);
+    return signed_like(pick(size < 0.625f, near, far), x);
+}
+
+/* erfc(size) e^(size²), up to where erfc underflows. */
+INLINE floats scaled_erfc_of(floats size) {
+    floats t = 1 / fused(size, splat(0.3f), splat(1));
+    return t * POLYNOMIAL(t, -0.129540607f, 0.485656202f, -0.51248759f, 0.547983944f, -0.0948536545f, 0.215023473f,
+                          0.148310706f, 0.170719847f, 0.16918768f);
+}
+
+INLINE floats erf_of(floats x) {
+    floats size = magnitude(x), square = x * x;
+    floats tail =
+        POLYNOMIAL(square, -0.000676109688f, 0.00511598168f, -0.0268354341f, 0.112833932f, -0.3761262f, 0.128379166f);
+    floats near = fused(tail, size, size), far = fused(-exp_of(-square), scaled_erfc_of(size), splat(1));
+    return signed_like(pick(size < 0.75f, near, far), x);
+}
+
+/* GELU is x times a gate. */
+typedef struct {
+    floats value, slope;
+} Gate;
+
+INLINE Gate erf_gate(floats x) {
+    floats bell = exp_of(x * x * -0.5f), tail = bell * 0.5f * scaled_erfc_of(magnitude(x) * 0.707106781f);
+    return (Gate){pick(x < 0, tail, 1 - tail), bell * 0.398942280f};
+}
+
+INLINE Gate tanh_gate(floats x) {
+    const float linear = 1.59576912f, cubic = 0.044715f * 1.59576912f; /* (1 + tanh(u)) / 2 is sigmoid(2u) */
+    floats square = x * x, gate = sigmoid_of(x * fused(square, splat(cubic), splat(linear)));
+    return (Gate){gate, gate * (1 - gate) * fused(square, splat(3 * cubic), splat(linear))};
+}
+
+/* Past this the gate is exactly 0 or 1, and a power of x could overflow. */
+INLINE floats unsaturated(floats x) { return lesser(splat(40), greater(splat(-40), x)); }

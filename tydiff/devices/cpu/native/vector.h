@@ -1,0 +1,163 @@
+/* Vectors as wide as the instruction set that this file is compiled for, in the vector extension of GCC and Clang. */
+#pragma once
+
+#include "runtime.h"
+
+#include <math.h>
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define LANES 16
+#define X86(operation) _mm512_##operation
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define LANES 8
+#define X86(operation) _mm256_##operation
+#else
+#define LANES 4
+#endif
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t unsigned_ints __attribute__((vector_size(4 * LANES)));
+
+/* Runs the body for each vector of `n` elements, at element `i`, with `live` lanes in use: all, but for the last. */
+#define EACH_VECTOR(n, ...)                                                                                            \
+    do {                                                                                                               \
+        const isize end_ = (n);                                                                                        \
+        isize i = 0;                                                                                                   \
+        for (; i + LANES <= end_; i += LANES) {                                                                        \
+            const int live = LANES;                                                                                    \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+        if (i < end_) {                                                                                                \
+            const int live = (int)(end_ - i);                                                                          \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+    } while (0)
+
+INLINE floats splat(float x) { return x - (floats){0}; }
+
+INLINE ints first_lanes(int live) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ints lane;
+    memcpy(&lane, numbers, sizeof lane);
+    return lane < live;
+}
+
+INLINE floats pick(ints mask, floats a, floats b) { return (floats)((mask & (ints)a) | (~mask & (ints)b)); }
+
+INLINE floats zero_where(ints mask, floats x) { return (floats)(~mask & (ints)x); }
+
+/* `x` in the live lanes, and `rest` in the others. */
+INLINE floats padded(floats x, int live, float rest) {
+    return live == LANES ? x : pick(first_lanes(live), x, splat(rest));
+}
+
+/* Touches only the live lanes' memory. The other lanes are 0. */
+INLINE floats load(const void *from, int live) {
+#if LANES == 16
+    if (live != LANES) return _mm512_maskz_loadu_ps((1u << live) - 1, from);
+#elif LANES == 8
+    if (live != LANES) return _mm256_maskload_ps(from, (__m256i)first_lanes(live));
+#endif
+    floats x = {0};
+    memcpy(&x, from, live * sizeof(float));
+    return x;
+}
+
+INLINE void store(void *to, floats x, int live) {
+#if LANES == 16
+    if (live != LANES) _mm512_mask_storeu_ps(to, (1u << live) - 1, x);
+    else
+#elif LANES == 8
+    if (live != LANES) _mm256_maskstore_ps(to, (__m256i)first_lanes(live), x);
+    else
+#endif
+        memcpy(to, &x, live * sizeof(float));
+}
+
+/* Where some booleans are true. */
+INLINE ints load_mask(const uint8_t *from, int live) {
+#if LANES == 16
+    return (ints)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((1u << live) - 1, from)) != 0;
+#elif LANES == 8
+    int64_t bytes = 0;
+    memcpy(&bytes, from, live);
+    return (ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes)) != 0;
+#else
+    ints wide = {0};
+    for (int lane = 0; lane < live; lane++) wide[lane] = from[lane];
+    return wide != 0;
+#endif
+}
+
+/* One bit for each lane. */
+INLINE unsigned lane_bits(ints mask) {
+#if LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif LANES == 8
+    return _mm256_movemask_ps((floats)mask);
+#else
+    return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+#endif
+}
+
+/* `greater` and `lesser` give `b` if either is NaN. The compiler fuses no multiply and add but those in `fused`. */
+#ifdef X86
+INLINE floats fused(floats a, floats b, floats c) { return X86(fmadd_ps)(a, b, c); }
+INLINE floats greater(floats a, floats b) { return X86(max_ps)(a, b); }
+INLINE floats lesser(floats a, floats b) { return X86(min_ps)(a, b); }
+INLINE floats root(floats x) { return X86(sqrt_ps)(x); }
+#else
+INLINE floats fused(floats a, floats b, floats c) { return a * b + c; }
+INLINE floats greater(floats a, floats b) { return pick(a > b, a, b); }
+INLINE floats lesser(floats a, floats b) { return pick(a < b, a, b); }
+INLINE floats root(floats x) { return (floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+#endif
+
+#if LANES == 16
+INLINE float lane_sum(floats x) { return _mm512_reduce_add_ps(x); }
+INLINE float lane_max(floats x) { return _mm512_reduce_max_ps(x); }
+#else
+INLINE float lane_sum(floats x) {
+    float total = (x[0] + x[2]) + (x[1] + x[3]);
+    return LANES == 4 ? total : total + ((x[LANES - 4] + x[LANES - 2]) + (x[LANES - 3] + x[LANES - 1]));
+}
+
+INLINE float lane_max(floats x) {
+    float peak = x[0];
+    for (int lane = 1; lane < LANES; lane++) peak = x[lane] > peak ? x[lane] : peak;
+    return peak;
+}
+#endif
+
+INLINE floats magnitude(floats x) { return (floats)((ints)x & INT32_MAX); }
+
+/* `size`, which is not negative, with the sign of `x`. */
+INLINE floats signed_like(floats size, floats x) { return (floats)((ints)size | ((ints)x & INT32_MIN)); }
+
+/* `g * slope`, but 0 wherever `g` is. */
+INLINE floats chained(floats g, floats slope) { return zero_where(g == 0, g * slope); }
+
+/* Sets the double `total` to the sum of `term`, a vector made from `i` and `live`, over `n` elements. Lanes add in f32
+ * for a short run only, so the error doesn't grow with `n`.
+ */
+#define SUM_VECTORS(total, n, term)                                                                                    \
+    do {                                                                                                               \
+        total = 0;                                                                                                     \
+        for (isize i = 0, n_ = (n); i < n_;) {                                                                         \
+            floats even_ = {0}, odd_ = {0};                                                                            \
+            const isize stop_ = least(n_, i + 64 * LANES);                                                             \
+            while (i + 2 * LANES <= stop_) {                                                                           \
+                const int live = LANES;                                                                                \
+                even_ += (term), i += LANES;                                                                           \
+                odd_ += (term), i += LANES;                                                                            \
+            }                                                                                                          \
+            for (int live; i < stop_; i += live) {                                                                     \
+                live = (int)least(LANES, stop_ - i);                                                                   \
+                even_ += padded((term), live, 0);                                                                      \
+            }                                                                                                          \
+            total += lane_sum(even_ + odd_);                                                                           \
+        }                                                                                                              \
+    } while (0)
