@@ -15,3 +15,11 @@ class DeviceError(RuntimeError):
 
 class TapeError(RuntimeError):
     """A gradient is not there, or would be lost."""
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint can't be read or written, or doesn't fit the model."""
+
+
+class NanError(FloatingPointError):
+    """An op gave a NaN under `detect_nan`."""

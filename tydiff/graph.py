@@ -55,7 +55,9 @@ class Node(Ghost):
 
     __slots__ = ("backward", "id", "inputs", "quiet")
 
-    def __init__(self, shape: tuple[int, ...], kernels: Kernels, backward: Backward, inputs: Inputs, quiet: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], kernels: Kernels, backward: Backward, inputs: Inputs, quiet: bool
+    ) -> None:
         self.shape = shape
         self.kernels = kernels
         self.id = _next_id()

@@ -114,7 +114,9 @@ class Const(Dim, Generic[_Size]):
         if cls._size is None:
             raise ShapeError(f"{name}: no size is declared; write class Pixels(Const[Literal[784]]): ...")
         if size is not None and size != cls._size:
-            raise ShapeError(f"{name}: its size is fixed at {cls._size}, got {size}; subclass Dim for a size that varies")
+            raise ShapeError(
+                f"{name}: its size is fixed at {cls._size}, got {size}; subclass Dim for a size that varies"
+            )
         return super().__new__(cls, cls._size)
 
 
@@ -157,7 +159,9 @@ def _compute(kind: type[_Computed], a: object, b: object) -> object:
 def name_of(dim: int) -> str | None:
     """The name of a dim, or None for a bare int or a computed dim."""
     kind = type(dim)
-    return None if kind is int or kind is Dim or isinstance(dim, Computed) or not isinstance(dim, Dim) else kind.__name__
+    return (
+        None if kind is int or kind is Dim or isinstance(dim, Computed) or not isinstance(dim, Dim) else kind.__name__
+    )
 
 
 def show_dim(dim: int) -> str:

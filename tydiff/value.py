@@ -41,3 +41,12 @@ def wrap(data: Array, shape: Any, dtype: AnyDtype, like: Value, tape: Any = None
     x._tape = tape
     x._node = node
     return x
+
+
+def made(data: Array, shape: Any, dtype: AnyDtype, dev: Any) -> Value:
+    """A constant on a device."""
+    x = _new(Value._result)
+    x._data, x._shape, x._dtype = data, shape, dtype
+    x._device, x._kernels = dev, dev._kernels
+    x._tape = x._node = None
+    return x

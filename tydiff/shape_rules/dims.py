@@ -142,5 +142,7 @@ def new_axis(op: str, shape: Shape, axis: object) -> int:
     if isinstance(place, Dim):
         raise ShapeError(f"{op}: the axis {axis!r} is a size; pass the size first, then the place")
     if not -rank <= place < rank:
-        raise ShapeError(f"{op}: axis {place} is out of range for a new axis in {show(shape)}; use {-rank} to {rank - 1}")
+        raise ShapeError(
+            f"{op}: axis {place} is out of range for a new axis in {show(shape)}; use {-rank} to {rank - 1}"
+        )
     return place % rank

@@ -31,7 +31,9 @@ def linear(x: Shape, weight: Shape, bias: Shape | None) -> Shape:
         fix = renaming((x[-1:], weight[1:])) or "; the weight is (Out, In), and In is the input's last dim"
         raise ShapeError(f"linear: the input {show(x)} doesn't fit the weight {show(weight)}{fix}")
     if bias is not None and matched(bias, weight[:1]) is None:
-        raise ShapeError(f"linear: the bias {show(bias)} doesn't fit the weight {show(weight)}; make it {show(weight[:1])}")
+        raise ShapeError(
+            f"linear: the bias {show(bias)} doesn't fit the weight {show(weight)}; make it {show(weight[:1])}"
+        )
     return (*x[:-1], weight[0])
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..protocols import Array, ArrayDtype, Operand, Place, Primitives, Sizes
+from ..protocols import Array, ArrayDtype, HostArray, Operand, Place, Primitives, Sizes
 
 _HALF, _SINGLE, _DOUBLE = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 
@@ -22,6 +22,10 @@ class BasicKernels(Primitives, Protocol):
     def constant(self, x: Array) -> Array:
         """`x`, with no gradient through it."""
         return x
+
+    def read_only(self, x: Array) -> HostArray | None:
+        """A view of `x` on the host that can't be made writable, or None where the device has no such thing."""
+        return None
 
     def widen(self, x: Array) -> Array:
         """f16 as f32, and any other dtype as it is."""

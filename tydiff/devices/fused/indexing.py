@@ -73,7 +73,9 @@ class FusedIndexingKernels(BasicKernels, Protocol):
 
         def earlier(x: Array, distance: int) -> tuple[Array, Array]:
             source = self.maximum(self.sub(position, distance), 0)
-            within = self.bit_and(self.ge(position, distance), self.eq(self.take(groups, source, axes=range(1)), groups))
+            within = self.bit_and(
+                self.ge(position, distance), self.eq(self.take(groups, source, axes=range(1)), groups)
+            )
             column = self.reshape(within, shape=(groups.shape[0], 1))
             return self.choose(column, self.take(x, source, axes=range(1, 2)), 1.0), within
 

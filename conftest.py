@@ -1,0 +1,42 @@
+"""The `dev` fixture, which runs a test on every device, and the names that docstring examples use."""
+
+import importlib.util
+import os
+
+import pytest
+
+import tydiff
+from tydiff.devices.cpu import native_status
+
+
+@pytest.fixture(params=["numpy", "native", "stand_in", "cuda"])
+def dev(request, monkeypatch):
+    """A seeded device: `Cpu` in NumPy, `Cpu` with the C kernels, `Cuda` on the stand-in for CuPy, and a real GPU."""
+    if request.param == "numpy":
+        monkeypatch.setenv("TYDIFF_NATIVE", "0")
+        yield tydiff.Cpu(seed=0)
+    elif request.param == "native":
+        built, reason = native_status()
+        if not built:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        yield tydiff.Cpu(seed=0)
+    elif request.param == "stand_in":
+        if not importlib.util.find_spec("tests.cuda") or not importlib.util.find_spec("tests.cuda.stand_in"):
+            pytest.skip("no stand-in")
+        from tests.cuda import stand_in
+
+        with stand_in.device(0) as device:
+            yield device
+    else:
+        try:
+            device = tydiff.Cuda(seed=0)
+        except tydiff.DeviceError as error:
+            pytest.skip(str(error))
+        yield device
+
+
+@pytest.fixture(autouse=True)
+def _names_for_examples(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        names = {name: getattr(tydiff, name) for name in tydiff.__all__}
+        request.node.dtest.globs.update(names, tydiff=tydiff, dev=tydiff.Cpu(seed=0))

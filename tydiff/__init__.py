@@ -1,0 +1,71 @@
+"""Tensors and autodiff in which a wrong shape, dtype, device or tape is a type error."""
+
+from . import losses, nn, testing
+from .creation import Cpu, Cuda, Device, default_device
+from .custom import custom_op
+from .debugging import detect_nan
+from .dtypes import Dtype, Float, Index, Integer, Number, boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from .errors import CheckpointError, DeviceError, DtypeError, NanError, ShapeError, TapeError
+from .functional import grad, hvp, jvp, value_and_grad, vjp
+from .shapes import Add, Const, Dim, Mul, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6
+from .tape import Gradients, NoneTape, OwnedTape
+from .tensor import Tensor, concat, stack
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Add",
+    "CheckpointError",
+    "Const",
+    "Cpu",
+    "Cuda",
+    "Device",
+    "DeviceError",
+    "Dim",
+    "Dtype",
+    "DtypeError",
+    "Float",
+    "Gradients",
+    "Index",
+    "Integer",
+    "Mul",
+    "NanError",
+    "NoneTape",
+    "Number",
+    "OwnedTape",
+    "Rank0",
+    "Rank1",
+    "Rank2",
+    "Rank3",
+    "Rank4",
+    "Rank5",
+    "Rank6",
+    "ShapeError",
+    "TapeError",
+    "Tensor",
+    "boolean",
+    "concat",
+    "custom_op",
+    "default_device",
+    "detect_nan",
+    "f16",
+    "f32",
+    "f64",
+    "grad",
+    "hvp",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "jvp",
+    "losses",
+    "nn",
+    "stack",
+    "testing",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "value_and_grad",
+    "vjp",
+]

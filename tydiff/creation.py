@@ -1,0 +1,256 @@
+"""The devices, which make tensors. Checkers read their signatures from `creation.pyi`."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from .devices import Array, Kernels
+from .devices.cpu import cpu_kernels
+from .devices.cuda import cuda_kernels
+from .dtypes import FLOATS, AnyDtype, Index, f32, plain
+from .errors import DeviceError, DtypeError, ShapeError
+from .intake import host_array
+from .ops.arguments import number
+from .ops.core import sizes
+from .shape_rules.dims import as_dim, as_shape
+from .shape_rules.kinds import require
+from .shape_rules.movement import realize
+from .shapes import Shape
+from .value import Value, made
+
+_DLPACK_HOST = 1
+
+
+class Device:
+    """Where tensors live: the base of `Cpu` and `Cuda`, and the bound for code that is generic in its device.
+
+    Each object has a random generator of its own. Two are equal if their tensors mix.
+    """
+
+    _kernels: Kernels
+    _generator: np.random.Generator
+
+    def __init__(self) -> None:
+        raise DeviceError("Device: this is only the base class; make a Cpu() or a Cuda(), or call default_device()")
+
+    def _start(self, kernels: Kernels, seed: int | None) -> None:
+        if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
+            raise ValueError(f"{type(self).__name__}: the seed must be None or an int of 0 or more, got {seed!r}")
+        self._kernels, self._generator = kernels, np.random.Generator(np.random.PCG64(seed))
+
+    def tensor(self, data: Any, shape: Shape | None = None, dtype: object = f32) -> Value:
+        """A copy of a number, nested lists or any array, in `dtype`. A shape must have the data's sizes, and names them.
+
+        >>> dev.tensor([[1, 2]], dtype=i64).tolist()
+        [[1, 2]]
+        """
+        kind = plain("tensor", dtype)
+        if hasattr(data, "__dlpack_device__") and not isinstance(data, np.ndarray | Value):
+            if data.__dlpack_device__()[0] != _DLPACK_HOST:
+                return self._imported("tensor", data, shape, kind)
+        return self._named("tensor", self._kernels.from_host(host_array("tensor", data, kind)), shape, kind)
+
+    def from_dlpack(self, obj: Any, shape: Shape, dtype: object = f32) -> Value:
+        """A copy of an array of NumPy, CuPy, PyTorch or JAX, which stays on the GPU if it and this device are there.
+
+        >>> import numpy as np
+        >>> dev.from_dlpack(np.ones(2, np.float32), (2,)).tolist()
+        [1.0, 1.0]
+        """
+        if not hasattr(obj, "__dlpack__"):
+            raise DtypeError(f"from_dlpack: a {type(obj).__name__} doesn't offer DLPack; use tensor(data)")
+        return self._imported("from_dlpack", obj, shape, plain("from_dlpack", dtype))
+
+    def _imported(self, op: str, obj: Any, shape: Shape | None, dtype: Any) -> Value:
+        k = self._kernels
+        if isinstance(obj, np.ndarray):  # DLPack can't describe every array of NumPy's
+            return self._named(op, k.from_host(host_array(op, obj, dtype)), shape, dtype)
+        try:
+            array = k.from_dlpack(obj)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise DtypeError(f"{op}: can't import this {type(obj).__name__}: {error}; convert it first") from error
+        if array.dtype != dtype._numpy:
+            safe = dtype in FLOATS and array.dtype.kind in "biuf"
+            array = (
+                k.astype(array, dtype=dtype._numpy) if safe else k.from_host(host_array(op, k.to_host(array), dtype))
+            )
+        return self._named(op, array, shape, dtype)
+
+    def _named(self, op: str, array: Array, shape: Shape | None, dtype: AnyDtype) -> Value:
+        return made(array, array.shape if shape is None else realize(op, array.shape, shape), dtype, self)
+
+    def _filled(self, op: str, shape: Shape, value: object, dtype: object) -> Value:
+        dims, kind = as_shape(op, shape), plain(op, dtype)
+        data = self._kernels.full(shape=sizes(dims), value=number(op, value, kind), dtype=kind._numpy)
+        return made(data, dims, kind, self)
+
+    def zeros(self, shape: Shape, dtype: object = f32) -> Value:
+        """A tensor of zeros.
+
+        >>> dev.zeros((2,)).tolist()
+        [0.0, 0.0]
+        """
+        return self._filled("zeros", shape, 0, dtype)
+
+    def ones(self, shape: Shape, dtype: object = f32) -> Value:
+        """A tensor of ones.
+
+        >>> dev.ones((2,), boolean).tolist()
+        [True, True]
+        """
+        return self._filled("ones", shape, 1, dtype)
+
+    def full(self, shape: Shape, value: float, dtype: object = f32) -> Value:
+        """A tensor of one value, which the dtype must be able to hold.
+
+        >>> dev.full((2,), 7, u8).tolist()
+        [7, 7]
+        """
+        return self._filled("full", shape, value, dtype)
+
+    def eye(self, n: int, dtype: object = f32) -> Value:
+        """The identity matrix `(n, n)`.
+
+        >>> dev.eye(2).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
+        return self.arange(as_dim("eye", "n", n)).one_hot(plain("eye", dtype))
+
+    def arange(self, n: int) -> Value:
+        """0 to n−1, as an `Index` of `n`.
+
+        >>> dev.arange(3).tolist()
+        [0, 1, 2]
+        """
+        dim = as_dim("arange", "n", n)
+        return made(self._kernels.arange(n=int(dim)), (dim,), Index(dim), self)
+
+    def _sampled(self, op: str, kernel: Any, shape: Shape, dtype: object) -> Value:
+        dims, kind = as_shape(op, shape), plain(op, dtype)
+        require(op, kind, FLOATS)
+        return made(kernel(generator=self._generator, shape=sizes(dims), dtype=kind._numpy), dims, kind, self)
+
+    def sample_normal(self, shape: Shape, dtype: object = f32) -> Value:
+        """Draws from the normal distribution of mean 0 and variance 1.
+
+        >>> dev.sample_normal((2, 3)).shape
+        (2, 3)
+        """
+        return self._sampled("sample_normal", self._kernels.normal, shape, dtype)
+
+    def sample_uniform(self, shape: Shape, dtype: object = f32) -> Value:
+        """Draws evenly from [0, 1).
+
+        >>> (dev.sample_uniform((100,)) < 1).all().item()
+        True
+        """
+        return self._sampled("sample_uniform", self._kernels.uniform, shape, dtype)
+
+    def sample_indices(self, shape: Shape, n: int) -> Value:
+        """Draws evenly from 0 to n−1, as an `Index` of `n`.
+
+        >>> dev.sample_indices((2,), 5).dtype
+        Index[5]
+        """
+        dims, dim = as_shape("sample_indices", shape), as_dim("sample_indices", "n", n)
+        if dim == 0 and 0 not in dims:
+            raise ShapeError("sample_indices: n is 0, so there is nothing to draw from")
+        data = self._kernels.integers(generator=self._generator, shape=sizes(dims), n=max(int(dim), 1))
+        return made(data, dims, Index(dim), self)
+
+    def permutation(self, n: int) -> Value:
+        """0 to n−1 in a random order, as an `Index` of `n`.
+
+        >>> dev.permutation(3).sort().tolist()
+        [0, 1, 2]
+        """
+        dim = as_dim("permutation", "n", n)
+        return made(self._kernels.permutation(generator=self._generator, n=int(dim)), (dim,), Index(dim), self)
+
+    @property
+    def random_state(self) -> dict[str, str]:
+        """The generator's state, as data that JSON keeps exactly. Setting it repeats the draws that followed it."""
+        state = self._generator.bit_generator.state
+        parts = {**state["state"], "has_uint32": state["has_uint32"], "uinteger": state["uinteger"]}
+        return {"generator": state["bit_generator"], **{name: hex(value) for name, value in parts.items()}}
+
+    @random_state.setter
+    def random_state(self, state: dict[str, str]) -> None:
+        try:
+            value = {name: int(state[name], 16) for name in ("state", "inc", "has_uint32", "uinteger")}
+            fresh = np.random.PCG64(0)
+            fresh.state = {**value, "bit_generator": state["generator"], "state": value}
+        except (KeyError, TypeError, ValueError, OverflowError, IndexError):
+            raise ValueError(f"random_state: takes what dev.random_state gave, got {state!r:.80}") from None
+        self._generator.bit_generator.state = fresh.state
+
+    def synchronize(self) -> None:
+        """Waits for the work that has been started on the device."""
+        self._kernels.synchronize()
+
+    def __eq__(self, other: object, /) -> bool:
+        return isinstance(other, Device) and self._kernels.name == other._kernels.name
+
+    def __hash__(self) -> int:
+        return hash(self._kernels.name)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # A copied model must not repeat the original's random draws.
+        return self
+
+    def __setstate__(self, state: dict[str, str]) -> None:
+        self.random_state = state
+
+
+class Cpu(Device):
+    """The processor. Tensors of any two `Cpu` objects mix; `seed` starts this one's random generator.
+
+    >>> Cpu(seed=1).sample_normal(()).item() == Cpu(seed=1).sample_normal(()).item()
+    True
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._start(cpu_kernels(), seed)
+
+    def __repr__(self) -> str:
+        return "Cpu()"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cpu, (), self.random_state
+
+
+class Cuda(Device):
+    """One NVIDIA GPU, through CuPy. It raises DeviceError, saying what to install, where there is none."""
+
+    def __init__(self, ordinal: int = 0, seed: int | None = None) -> None:
+        if not isinstance(ordinal, int) or ordinal < 0:
+            raise DeviceError(f"Cuda: the ordinal counts GPUs from 0, got {ordinal!r}")
+        self._ordinal = ordinal
+        self._start(cuda_kernels(ordinal), seed)
+
+    @staticmethod
+    def is_available() -> bool:
+        """Whether `Cuda()` would work."""
+        try:
+            cuda_kernels(0)
+        except DeviceError:
+            return False
+        return True
+
+    @property
+    def ordinal(self) -> int:
+        """Which GPU this is."""
+        return self._ordinal
+
+    def __repr__(self) -> str:
+        return f"Cuda({self._ordinal})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cuda, (self._ordinal,), self.random_state
+
+
+def default_device(seed: int | None = None) -> Device:
+    """The first GPU if there is one, else the processor."""
+    return Cuda(seed=seed) if Cuda.is_available() else Cpu(seed)

@@ -1,0 +1,104 @@
+"""Finding the op that made a NaN."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import inspect
+import linecache
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from .devices import Array, Kernels, Place
+from .errors import NanError
+from .graph import Backward, Ghost, Node
+from .recording import untracked
+from .shapes import show
+from .value import Value
+
+#: One entry for each open `detect_nan`, in any thread. While it is empty, ops look no further.
+WATCHERS: list[None] = []
+
+_watching = contextvars.ContextVar("detect_nan", default=False)
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+@contextlib.contextmanager
+def detect_nan() -> Iterator[None]:
+    """Raises NanError at the first op that gives a NaN, in either pass, and names it and the line that called it.
+
+    It watches the ops that this thread calls in the block, and their backward passes. Each check reads a value, so
+    the block is slow.
+
+    >>> with detect_nan():
+    ...     dev.tensor([-1.0]).log()
+    Traceback (most recent call last):
+    tydiff.errors.NanError: log: gave a NaN in its result (1,), at ...
+    """
+    token = _watching.set(True)
+    WATCHERS.append(None)
+    try:
+        yield
+    finally:
+        WATCHERS.pop()
+        _watching.reset(token)
+
+
+def watch(op: str, result: Value, operands: Sequence[object]) -> None:
+    """Checks a float result, and makes the closures that the op pushed check their gradients."""
+    if not _watching.get():
+        return
+    tensors = [x for x in operands if isinstance(x, Value)]
+    line = _users_line()
+    if _has_nan(result._kernels, result._data):
+        inherited = any(_has_nan(x._kernels, x._data) for x in tensors)
+        note = "; an operand held one already, so look at the data" if inherited else ""
+        raise NanError(f"{op}: gave a NaN in its result {show(result._shape)}{note}, at {line}")
+    seen, unvisited = {x._node for x in tensors}, [result._node]
+    while unvisited:
+        node = unvisited.pop()
+        if isinstance(node, Node) and node.backward is not None and node not in seen:
+            seen.add(node)
+            node.backward = _watched(node.backward, f"{op}: gave a NaN in the backward pass; it was called at {line}")
+            unvisited.extend(node.inputs)
+
+
+def _has_nan(k: Kernels, x: Array) -> bool:
+    return x.dtype.kind == "f" and bool(k.to_host(k.any(k.isnan(x), axes=tuple(range(x.ndim)))))
+
+
+def _users_line() -> str:
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    if frame is None:
+        return "an unknown line"
+    path, number = frame.f_code.co_filename, frame.f_lineno
+    return f"{path}:{number}: {linecache.getline(path, number).strip()}".removesuffix(": ")
+
+
+def _watched(backward: Backward, message: str) -> Backward:
+    return lambda k, g, grads, node: backward(k, g, _CheckedStore(grads, message), node)
+
+
+class _CheckedStore:
+    def __init__(self, grads: Any, message: str) -> None:
+        self._grads, self._message = grads, message
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._grads, name)
+
+    def _checked(self, ghost: Ghost, g: Array) -> Array:
+        if _has_nan(ghost.kernels, untracked(g)):
+            raise NanError(self._message)
+        return g
+
+    def add(self, ghost: Ghost, g: Array) -> None:
+        self._grads.add(ghost, self._checked(ghost, g))
+
+    def add_at(self, ghost: Ghost, place: Place, g: Array) -> None:
+        self._grads.add_at(ghost, place, self._checked(ghost, g))
+
+    def add_later(self, ghost: Ghost, compute: Callable[[], Array]) -> None:
+        self.add(ghost, compute())

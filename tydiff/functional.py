@@ -1,0 +1,248 @@
+"""Derivatives of functions: `grad`, `vjp`, `jvp` and `hvp`. They nest, and work under an outer tape.
+
+Each call makes a fresh node for its argument and walks back only that far. It records the walk only if an outer tape
+remains. Forward mode differentiates the pullback in its seed, so no op needs a second rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+
+from .devices import Array, Kernels
+from .dtypes import FLOATS, Float
+from .errors import ShapeError, TapeError
+from .graph import Ghost, Leaf, Node, Role, ghost_of
+from .merging import MARKED, Quiet, merge
+from .ops.arguments import tensor
+from .ops.core import same_device, tracked
+from .recording import Tracked
+from .shape_rules.elementwise import equal
+from .shape_rules.kinds import common, require
+from .shapes import show
+from .staging import RecordedStaging, Staging
+from .tape import Level, NoneTape, OwnedTape
+from .value import Value, wrap
+
+if TYPE_CHECKING:
+    from .creation import Device
+    from .tensor import Tensor
+
+_S = TypeVar("_S", bound=tuple[object, ...])
+_R = TypeVar("_R", bound=tuple[object, ...])
+_E = TypeVar("_E", bound=Float)
+_F = TypeVar("_F", bound=Float)
+_D = TypeVar("_D", bound="Device")
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
+
+class Pullback(Protocol[_R, _F, _S, _E, _D, _T]):
+    """What `vjp` returns: it takes a tensor like the function's result, and gives one like its argument."""
+
+    @overload
+    def __call__(self, seed: Tensor[_R, _F, _D, NoneTape], /) -> Tensor[_S, _E, _D, _T]: ...
+    @overload
+    def __call__(self, seed: Tensor[_R, _F, _D, _T], /) -> Tensor[_S, _E, _D, _T]: ...
+    @overload
+    def __call__(self, seed: Tensor[_R, _F, _D, OwnedTape], /) -> Tensor[_S, _E, _D, OwnedTape]: ...
+
+
+def _pass_on(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
+    for ghost in node.inputs:
+        if grads.wants(ghost):
+            grads.add(ghost, g)
+
+
+def _fresh(x: Value, *inputs: Ghost) -> Node:
+    return Node(x._data.shape, x._kernels, _pass_on, inputs, False)
+
+
+class _Path:
+    """The nodes through which `root` depends on `source`."""
+
+    def __init__(self, op: str, root: Ghost | None, source: Node) -> None:
+        self.root, self.source = root, source
+        #: Whether a trainable parameter went into `root`.
+        self.trained = False
+        seen, newer, unvisited = {root}, [], [root]
+        while unvisited:
+            ghost = unvisited.pop()
+            if type(ghost) is Leaf:
+                self.trained |= ghost.role is Role.TRAINABLE
+            elif type(ghost) is Node:
+                self.trained |= ghost.quiet
+                if ghost.id < source.id:
+                    if ghost.backward is None:
+                        raise TapeError(f"{op}: a backward pass has freed part of this tape; give that one keep=True")
+                    newer.append(ghost)
+                    for each in ghost.inputs:
+                        if each not in seen:
+                            seen.add(each)
+                            unvisited.append(each)
+        self.nodes: set[Ghost] = {source}
+        for node in sorted(newer, key=lambda node: -node.id):
+            if not self.nodes.isdisjoint(node.inputs):
+                self.nodes.add(node)
+
+    def pull(self, seed: Array, *, record: bool, keep: bool = True) -> Array | None:
+        """The gradient at `source`, or None where there is no path."""
+        if self.root is None or self.root not in self.nodes:
+            return None
+        staging = (RecordedStaging if record else Staging)(self.nodes.__contains__)
+        staging.run(self.root, seed, keep=keep or record, until=self.source)
+        return staging.take(self.source)
+
+
+class _Call:
+    """One traced call of a function."""
+
+    def __init__(self, op: str, f: Callable[[Any], object], x: Value, *, scalar: bool = False) -> None:
+        require(op, tensor(op, "x", x)._dtype, FLOATS)
+        level = Level()
+        tape = OwnedTape(False, None, frozenset({level}))
+        if type(x._tape) is OwnedTape:
+            tape = x._tape._join(op, tape)
+        elif type(x._tape) is Quiet:
+            merge(op, (x,))  # which raises if it came from a parameter that has changed
+        source = _fresh(x, ghost_of(x))
+        try:
+            y = tensor(op, "the function's result", f(wrap(x._data, x._shape, x._dtype, x, tape, source)))
+        finally:
+            level.active = False
+        require(op, y._dtype, FLOATS)
+        if scalar and y._shape:
+            raise ShapeError(f"{op}: the function must return a scalar, got {show(y._shape)}; sum() it, or use vjp")
+        self.op, self.y = op, y
+        self.path = _Path(op, y._node, source)
+        # Only the state of its tape is kept, so that a pullback outlives a change of the parameter that `x` is.
+        self.x = wrap(x._data, x._shape, x._dtype, x, x._tape if type(x._tape) is not Quiet else None)
+        self.trained = self.path.trained or (type(x._tape) is Quiet and x._tape.trainable)
+
+    def tape(self, *seeds: Value) -> Any:
+        """The tape of a result: the outer one if any remains, and else marked if parameters went into it."""
+        own = self.y._tape
+        if type(own) is OwnedTape:
+            levels = frozenset(level for level in own._levels if level.active)
+            own = OwnedTape(own._traced, own._store, levels) if own._traced or levels else None
+        tape = merge(self.op, (wrap(None, (), self.y._dtype, self.y, own), self.x, *seeds))
+        return MARKED if tape is None and self.trained else tape
+
+    def result(self, array: Array | None, like: Value, tape: Any) -> Any:
+        if array is None:
+            array = like._kernels.filled_like(like._data, value=0)
+        if type(array) is Tracked:
+            return wrap(array.array, like._shape, like._dtype, like, tape, array.ghost)
+        return wrap(array, like._shape, like._dtype, like, tape)
+
+    def value(self) -> Any:
+        y, tape = self.y, self.tape()
+        return wrap(y._data, y._shape, y._dtype, y, tape, y._node if type(tape) is OwnedTape else None)
+
+    def pull(self, path: _Path, seed: Value, seeds_like: Value, result_like: Value, *, keep: bool = True) -> Any:
+        equal(
+            self.op, "the vector", tensor(self.op, "the vector", seed)._shape, "the shape it is for", seeds_like._shape
+        )
+        common(self.op, seed._dtype, seeds_like._dtype)
+        same_device(self.op, seed, seeds_like)
+        tape = self.tape(seed)
+        record = type(tape) is OwnedTape
+        array = path.pull(tracked(seed, tape) if record else seed._data, record=record, keep=keep)
+        return self.result(array, result_like, tape)
+
+    def filled(self, value: float) -> Value:
+        """A constant like the function's result."""
+        y = self.y
+        return wrap(y._kernels.filled_like(y._data, value=value), y._shape, y._dtype, y)
+
+    def second_path(self, seed: Array, source: Node) -> _Path:
+        """Records the pullback of `seed`, and finds how its result depends on `source`."""
+        first = self.path.pull(seed, record=True)
+        return _Path(self.op, first.ghost if type(first) is Tracked else None, source)
+
+
+def value_and_grad(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[tuple[()], _F, _D, OwnedTape]], x: Tensor[_S, _E, _D, _T]
+) -> tuple[Tensor[tuple[()], _F, _D, _T], Tensor[_S, _E, _D, _T]]:
+    """`f(x)`, which is a scalar, and its gradient in `x`.
+
+    >>> [part.item() for part in value_and_grad(lambda x: x * x, dev.tensor(3))]
+    [9.0, 6.0]
+    """
+    call = _Call("value_and_grad", f, x, scalar=True)
+    return call.value(), call.pull(call.path, call.filled(1), call.y, x, keep=False)
+
+
+def grad(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[tuple[()], _F, _D, OwnedTape]], x: Tensor[_S, _E, _D, _T]
+) -> Tensor[_S, _E, _D, _T]:
+    """The gradient of a scalar function at `x`: zeros if it doesn't depend on `x`. It is traced if `x` is.
+
+    >>> grad(lambda x: grad(lambda y: y**3, x), dev.tensor(2)).item()
+    12.0
+    """
+    call = _Call("grad", f, x, scalar=True)
+    result: Tensor[_S, _E, _D, _T] = call.pull(call.path, call.filled(1), call.y, x, keep=False)
+    return result
+
+
+def vjp(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[_R, _F, _D, OwnedTape]], x: Tensor[_S, _E, _D, _T]
+) -> tuple[Tensor[_R, _F, _D, _T], Pullback[_R, _F, _S, _E, _D, _T]]:
+    """`f(x)`, and a function that multiplies a vector by its Jacobian. That may be called any number of times.
+
+    >>> y, pullback = vjp(lambda x: x.sort(), dev.tensor([3, 1, 2]))
+    >>> pullback(dev.tensor([10, 20, 30])).tolist()
+    [30.0, 10.0, 20.0]
+    """
+    call = _Call("vjp", f, x)
+
+    def pullback(seed: Value, /) -> Any:
+        return call.pull(call.path, seed, call.y, call.x)
+
+    return call.value(), pullback
+
+
+@overload
+def jvp(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[_R, _F, _D, OwnedTape]],
+    x: Tensor[_S, _E, _D, _T],
+    v: Tensor[_S, _E, _D, NoneTape] | Tensor[_S, _E, _D, _T],
+) -> tuple[Tensor[_R, _F, _D, _T], Tensor[_R, _F, _D, _T]]: ...
+@overload
+def jvp(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[_R, _F, _D, OwnedTape]],
+    x: Tensor[_S, _E, _D, NoneTape],
+    v: Tensor[_S, _E, _D, _U],
+) -> tuple[Tensor[_R, _F, _D, NoneTape], Tensor[_R, _F, _D, _U]]: ...
+def jvp(f: Callable[[Any], object], x: Value, v: Value) -> tuple[Any, Any]:
+    """`f(x)`, and its derivative in the direction `v`: forward mode.
+
+    >>> [part.tolist() for part in jvp(lambda x: x.sort(), dev.tensor([3, 1, 2]), dev.tensor([10, 20, 30]))]
+    [[1.0, 2.0, 3.0], [20.0, 30.0, 10.0]]
+    """
+    call = _Call("jvp", f, x)
+    seed = _fresh(call.y)
+    return call.value(), call.pull(call.second_path(Tracked(call.filled(0)._data, seed), seed), v, x, call.y)
+
+
+@overload
+def hvp(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[tuple[()], _F, _D, OwnedTape]],
+    x: Tensor[_S, _E, _D, _T],
+    v: Tensor[_S, _E, _D, NoneTape] | Tensor[_S, _E, _D, _T],
+) -> Tensor[_S, _E, _D, _T]: ...
+@overload
+def hvp(
+    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[tuple[()], _F, _D, OwnedTape]],
+    x: Tensor[_S, _E, _D, NoneTape],
+    v: Tensor[_S, _E, _D, _U],
+) -> Tensor[_S, _E, _D, _U]: ...
+def hvp(f: Callable[[Any], object], x: Value, v: Value) -> Any:
+    """The Hessian of a scalar function at `x`, times `v`.
+
+    >>> hvp(lambda x: (x**3).sum(), dev.tensor([1, 2]), dev.tensor([1, 10])).tolist()
+    [6.0, 120.0]
+    """
+    call = _Call("hvp", f, x, scalar=True)
+    return call.pull(call.second_path(call.filled(1)._data, call.path.source), v, x, x)

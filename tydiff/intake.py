@@ -1,0 +1,81 @@
+"""Turns a user's data into a clean array of one dtype, or says why it can't be."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .devices.protocols import HostArray
+from .dtypes import FLOATS, INTEGERS, Plain
+from .errors import DtypeError, ShapeError
+from .ops.arguments import values_of
+
+_CAUSES = {"U": "strings", "S": "strings", "T": "strings", "c": "complex values", "M": "dates", "m": "durations"}
+
+
+def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
+    """A new C-ordered array, aligned and in the machine's byte order."""
+    array = _as_array(op, data)
+    if dtype in INTEGERS and array.dtype.kind == "f" and isinstance(data, list | tuple):
+        array = np.array(data, object)  # NumPy rounds a list that mixes small ints with huge ones to floats
+    if array.dtype.kind == "O":
+        array = _from_objects(op, array, dtype)
+    elif array.dtype.kind == "V" and "float" in array.dtype.name:  # such as JAX's bfloat16
+        array = array.astype(np.float32)
+    elif array.dtype.kind not in "biuf":
+        cause = _CAUSES.get(array.dtype.kind, f"values of {array.dtype}")
+        raise DtypeError(f"{op}: the data holds {cause}, not real numbers; convert them first")
+    with np.errstate(all="ignore"):
+        if dtype in INTEGERS and array.size and not np.can_cast(array.dtype, dtype._numpy):
+            if array.dtype.kind == "f" and (broken := array[~np.isfinite(array) | (array != np.floor(array))]).size:
+                raise _cannot_hold(op, dtype, broken[0])
+            for end in (array.min(), array.max()):
+                if int(end) not in values_of(dtype):
+                    raise _cannot_hold(op, dtype, end)
+        return np.array(array, dtype._numpy, order="C")
+
+
+def _as_array(op: str, data: object) -> HostArray:
+    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        raise DtypeError(f"{op}: the array has masked values; give them one with filled()")
+    try:
+        return np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        if "inhomogeneous" in str(error):
+            raise _ragged(op) from None
+        raise DtypeError(f"{op}: can't read this {type(data).__name__} as an array: {error}") from error
+
+
+def _from_objects(op: str, array: HostArray, dtype: type[Plain]) -> HostArray:
+    values: list[Any] = []
+    for value in array.flat:
+        if getattr(value, "shape", None) == () and hasattr(value, "item"):
+            value = value.item()
+        if isinstance(value, list | tuple | np.ndarray):
+            raise _ragged(op)
+        if not isinstance(value, numbers.Real):
+            raise DtypeError(
+                f"{op}: the data holds {type(value).__name__} ({value!r:.40}), not real numbers; "
+                "give a number, nested lists or an array"
+            )
+        values.append(value)
+    if dtype not in INTEGERS:
+        try:
+            return np.array(values, np.float64).reshape(array.shape)
+        except OverflowError:
+            raise _cannot_hold(op, dtype, "an integer this large") from None
+    for value in values:
+        if value % 1 != 0 or int(value) not in values_of(dtype):
+            raise _cannot_hold(op, dtype, value)
+    return np.array([int(value) for value in values], dtype._numpy).reshape(array.shape)
+
+
+def _ragged(op: str) -> ShapeError:
+    return ShapeError(f"{op}: the data is ragged: its lists differ in length or depth; pad them to one shape")
+
+
+def _cannot_hold(op: str, dtype: type[Plain], value: object) -> DtypeError:
+    fix = "scale the data" if dtype in FLOATS else "use a dtype that can, or round or clip the data first"
+    return DtypeError(f"{op}: {dtype} can't hold {value}; {fix}")

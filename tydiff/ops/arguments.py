@@ -1,0 +1,59 @@
+"""Checks of the arguments that aren't shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..dtypes import FLOATS, INTEGERS, AnyDtype, Index, boolean
+from ..errors import DtypeError
+from ..value import Value
+
+NUMBER_TYPES = (float, int, np.floating, np.integer, np.bool_)
+
+_RANGES = {dtype: range(int(np.iinfo(dtype._numpy).min), int(np.iinfo(dtype._numpy).max) + 1) for dtype in INTEGERS}
+
+
+def tensor(op: str, what: str, x: object) -> Value:
+    if not isinstance(x, Value):
+        raise DtypeError(f"{op}: {what} must be a tensor, got {type(x).__name__}; make one with dev.tensor")
+    return x
+
+
+def values_of(dtype: AnyDtype) -> range:
+    """What a dtype that isn't a float can hold."""
+    return range(dtype.dim) if isinstance(dtype, Index) else range(2) if dtype is boolean else _RANGES[dtype]
+
+
+def whole(op: str, value: object, dtype: AnyDtype) -> int:
+    """A number that meets a tensor of integers, whatever its size."""
+    if isinstance(value, float | np.floating):
+        raise DtypeError(f"{op}: {value} is a float, the tensor is {dtype}, and dtypes never promote; use astype(f32)")
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise _not_a_number(op, value)
+    return int(value)
+
+
+def number(op: str, value: object, dtype: AnyDtype) -> float:
+    """A Python number that `dtype` can hold."""
+    if dtype in FLOATS:
+        if not isinstance(value, NUMBER_TYPES):
+            raise _not_a_number(op, value)
+        return float(value)
+    integer = whole(op, value, dtype)
+    if integer not in values_of(dtype):
+        fix = "astype(i64) first" if isinstance(dtype, Index) else "use a wider dtype"
+        raise DtypeError(f"{op}: {dtype} can't hold {integer}; {fix}")
+    return bool(integer) if dtype is boolean else integer
+
+
+def _not_a_number(op: str, value: object) -> DtypeError:
+    if isinstance(value, Value):
+        return DtypeError(f"{op}: takes a Python number here, got a tensor; use item(), or write it with other ops")
+    return DtypeError(f"{op}: expected a real number or a tensor, got {type(value).__name__}; make one with dev.tensor")
+
+
+def option(op: str, what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{op}: {what} must be one of {', '.join(map(repr, choices))}, got {value!r}")

@@ -1,0 +1,137 @@
+"""What every op does: check the devices, merge the tapes, call kernels, and record them.
+
+An op of one kernel calls `apply`. An op of several makes an `Op` and computes with its kernel set, which records when
+it has to, so such an op needs no rule. Masks and indices come from `constant`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..debugging import WATCHERS, watch
+from ..devices import Array, Kernels
+from ..dtypes import FLOATS, AnyDtype
+from ..errors import DeviceError
+from ..graph import Ghost, Node, ghost_of
+from ..merging import MARKED, NOT_DATA, Quiet, merge, without_gradient
+from ..recording import RULES, Tracked, recorder
+from ..shapes import Shape
+from ..tape import OwnedTape
+from ..value import Value, wrap
+
+
+def same_device(op: str, a: Value, b: Value) -> None:
+    if a._kernels.name != b._kernels.name:
+        raise DeviceError(
+            f"{op}: the operands are on {a._kernels.name} and {b._kernels.name}; move one with to(device)"
+        )
+
+
+def records(tape: object) -> bool:
+    return type(tape) is OwnedTape or (type(tape) is Quiet and tape.trainable)
+
+
+def wanted(x: object, tape: Any) -> Ghost | None:
+    """The ghost of an operand, if a pass over `tape` could want its gradient."""
+    if not isinstance(x, Value):
+        return None
+    ghost = x._node
+    if ghost is None:
+        is_leaky = type(tape) is OwnedTape and tape._store is None
+        return ghost_of(x) if is_leaky and x._dtype in FLOATS else None
+    return ghost if type(ghost) is Node or tape._wants(ghost) else None
+
+
+def tracked(x: object, tape: Any) -> Array:
+    """An operand as a recording kernel set takes it."""
+    if not isinstance(x, Value):
+        return x
+    ghost = wanted(x, tape)
+    return x._data if ghost is None else Tracked(x._data, ghost)
+
+
+def underived(tape: Any) -> Any:
+    """The tape of a result that no gradient goes through, but whose type keeps the tape."""
+    return None if tape is MARKED else NOT_DATA if type(tape) is Quiet else tape
+
+
+def apply(op: str, kernel: str, shape: Shape, dtype: AnyDtype, /, *operands: Any, **options: Any) -> Value:
+    """Runs one kernel that has a rule. The first or the second operand is a tensor."""
+    like = operands[0] if isinstance(operands[0], Value) else operands[1]
+    kernels, tape = like._kernels, like._tape
+    mixed = type(tape) is Quiet
+    arrays = []
+    for x in operands:
+        if isinstance(x, Value):
+            if x._tape is not tape:
+                mixed = True
+            if x._kernels is not kernels:
+                same_device(op, like, x)
+            x = x._data
+        arrays.append(x)
+    if mixed:
+        tape = merge(op, operands)
+    data = getattr(kernels, kernel)(*arrays, **options)
+    if dtype not in FLOATS:
+        return wrap(data, shape, dtype, like, underived(tape))
+    node = None
+    owned = type(tape) is OwnedTape
+    if owned or (type(tape) is Quiet and tape.trainable):
+        inputs = tuple([wanted(x, tape) for x in operands])
+        if any(inputs):
+            node = Node(data.shape, kernels, RULES[kernel](inputs, data, *arrays, **options), inputs, not owned)
+    result = wrap(data, shape, dtype, like, tape, node)
+    if WATCHERS:
+        watch(op, result, operands)
+    return result
+
+
+class Op:
+    """An op of several kernels: compute from `arrays` with `kernels`, and pass the outcome to `result`.
+
+    The first operand is a tensor. One that isn't, such as a number or None, stands in `arrays` as it is.
+    """
+
+    __slots__ = ("arrays", "kernels", "name", "operands", "tape")
+
+    def __init__(self, name: str, first: Value, *rest: object) -> None:
+        for x in rest:
+            if isinstance(x, Value) and x._kernels is not first._kernels:
+                same_device(name, first, x)
+        self.name = name
+        self.operands: tuple[Any, ...] = (first, *rest)
+        self.tape = tape = merge(name, self.operands)
+        self.kernels = self.on(first._kernels)
+        if self.kernels is first._kernels:
+            self.arrays: list[Array] = [x._data if isinstance(x, Value) else x for x in self.operands]
+        else:
+            self.arrays = [tracked(x, tape) for x in self.operands]
+
+    def on(self, kernels: Kernels) -> Kernels:
+        """A device's kernel set, recording if this op must."""
+        return recorder(kernels, type(self.tape) is Quiet) if records(self.tape) else kernels
+
+    def result(self, array: Array, shape: Shape, dtype: AnyDtype | None = None, like: Value | None = None) -> Value:
+        """The dtype and the device are the first operand's, unless given."""
+        like = self.operands[0] if like is None else like
+        dtype = like._dtype if dtype is None else dtype
+        if dtype not in FLOATS:
+            return wrap(array, shape, dtype, like, underived(self.tape))
+        if type(array) is Tracked:
+            result = wrap(array.array, shape, dtype, like, self.tape, array.ghost)
+        else:
+            result = wrap(array, shape, dtype, like, self.tape)
+        if WATCHERS:
+            watch(self.name, result, self.operands)
+        return result
+
+
+def constant(op: str, array: Array, shape: Shape, dtype: AnyDtype, operands: Sequence[Any]) -> Value:
+    """A mask or an index, which has `NoneTape`. The first operand is a tensor."""
+    return wrap(array, shape, dtype, operands[0], without_gradient(op, operands))
+
+
+def sizes(shape: Shape) -> tuple[int, ...]:
+    """A shape as kernels take it, with no names."""
+    return tuple(map(int, shape))

@@ -1,0 +1,124 @@
+"""The two cross entropies, which are ops because public ops alone would be slower or less exact at −inf."""
+
+from __future__ import annotations
+
+import math
+
+from ..devices import Array, Kernels
+from ..dtypes import FLOATS, i64
+from ..graph import Backward, Inputs, Node
+from ..recording import rule
+from ..shape_rules import losses as shapes
+from ..shape_rules.dims import as_int
+from ..shape_rules.indexing import points_into
+from ..shape_rules.kinds import common, require
+from ..shapes import Shape, show
+from ..staging import Staging
+from ..value import Value
+from .arguments import option, tensor
+from .core import Op, sizes
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+@rule("cross_entropy")
+def _cross_entropy(inputs: Inputs, y: Array, logits: Array, labels: Array) -> Backward:
+    def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
+        ghost = node.inputs[0]
+        if grads.wants(ghost):
+            grads.add(ghost, k.cross_entropy_backward(g, grads.recall(logits, ghost), labels))
+
+    return backward
+
+
+def _reduced(op: Op, rows: Array, shape: Shape, reduction: str, total_weight: Array = None) -> Value:
+    k, like = op.kernels, op.arrays[0]
+    if reduction == "none":
+        return op.result(k.reshape(k.cast_like(rows, like), shape=sizes(shape)), shape)
+    loss = k.sum(rows, axes=(0,))
+    if reduction == "mean":
+        loss = k.div(loss, float(rows.shape[0]) if total_weight is None else total_weight)
+    return op.result(k.cast_like(loss, like), ())
+
+
+def _checked_labels(logits: Value, labels: Value, ignore_index: int | None) -> tuple[Array, Array | None]:
+    """The labels, flat, with 0 for those that are ignored; and the mask of the others, or None."""
+    k, index, kept = logits._kernels, labels._data, None
+    if index.ndim != 1:
+        index = k.reshape(index, shape=(math.prod(index.shape),))
+    if ignore_index is not None:
+        kept = k.ne(index, int(as_int("cross_entropy", "ignore_index", ignore_index)))
+        index = k.choose(kept, index, 0)
+    if labels._dtype is i64 and index.shape[0]:
+        least, greatest = k.bounds(index)
+        if least < 0 or greatest >= logits._shape[-1]:
+            raise IndexError(
+                f"cross_entropy: label {least if least < 0 else greatest} is out of range for the classes, axis "
+                f"{len(labels._shape)} of {show(logits._shape)}; labels count from 0, and padding needs ignore_index"
+            )
+    return index, kept
+
+
+def cross_entropy(
+    logits: Value,
+    labels: Value,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    weight: Value | None = None,
+    label_smoothing: float = 0.0,
+) -> Value:
+    """The negative log-softmax of each row at its label, with the classes on the last axis and no one-hot.
+
+    The labels have shape `logits.shape[:-1]`, and are an `Index` of the classes or `i64`. A row whose label is
+    `ignore_index` adds nothing and has zero gradient, whatever it holds. `weight` has one value for each class. The
+    mean is over the weights of the rows that count, and so NaN if none does.
+
+    >>> f"{losses.cross_entropy(dev.zeros((3, 2)), dev.tensor([0, 1, -100], dtype=i64), ignore_index=-100):.3f}"
+    '0.693'
+    """
+    name = "cross_entropy"
+    require(name, tensor(name, "logits", logits)._dtype, FLOATS)
+    option(name, "reduction", reduction, REDUCTIONS)
+    if weight is not None:
+        common(name, logits._dtype, tensor(name, "weight", weight)._dtype)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"{name}: label_smoothing must lie in 0 to 1, got {label_smoothing}")
+    given = tensor(name, "labels", labels)._shape
+    shape = shapes.cross_entropy(logits._shape, given, None if weight is None else weight._shape)
+    points_into(name, labels._dtype, logits._shape, len(shape), "labels")
+    op = Op(name, logits, labels) if weight is None else Op(name, logits, labels, weight)
+    index, kept = _checked_labels(logits, labels, ignore_index)
+
+    k = op.kernels
+    rows, classes = k.as_rows(op.arrays[0]), None if weight is None else k.widen(op.arrays[2])
+    loss, weights = k.cross_entropy(rows, index), None
+    if classes is not None:
+        weights = k.take(classes, index, axes=range(1))
+        loss = k.chain(weights, loss)
+    if smoothing := float(label_smoothing):
+        logs = k.log_softmax(k.widen(rows), axis=1)
+        spread = k.sum(logs if classes is None else k.chain(classes, logs), axes=(1,))
+        spread = k.mul(spread, -smoothing / max(rows.shape[1], 1))
+        loss = spread if smoothing == 1 else k.add(k.mul(loss, 1 - smoothing), spread)
+    if kept is not None:
+        loss = k.choose(kept, loss, 0.0)
+        weights = k.cast_like(kept, loss) if weights is None else k.choose(kept, weights, 0.0)
+    return _reduced(op, loss, shape, reduction, None if weights is None else k.sum(weights, axes=(0,)))
+
+
+def soft_cross_entropy(logits: Value, probabilities: Value, *, reduction: str = "mean") -> Value:
+    """`-sum(probabilities * log_softmax(logits))` for each row of the last axis. A −inf logit with target 0 adds 0.
+
+    >>> f"{losses.soft_cross_entropy(dev.tensor([0, float('-inf'), 0]), dev.tensor([1, 0, 0])):.3f}"
+    '0.693'
+    """
+    name = "soft_cross_entropy"
+    require(name, tensor(name, "logits", logits)._dtype, FLOATS)
+    common(name, logits._dtype, tensor(name, "probabilities", probabilities)._dtype)
+    option(name, "reduction", reduction, REDUCTIONS)
+    shape = shapes.soft_cross_entropy(logits._shape, probabilities._shape)
+    op = Op(name, logits, probabilities)
+    k = op.kernels
+    rows, targets = (k.widen(k.as_rows(a)) for a in op.arrays)
+    return _reduced(op, k.neg(k.sum(k.chain(targets, k.log_softmax(rows, axis=1)), axes=(1,))), shape, reduction)

@@ -1,0 +1,141 @@
+"""Reading a tensor's values, and handing them to other libraries. Nothing done to a result changes the tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..devices.protocols import HostArray
+from ..dtypes import FLOATS
+from ..errors import DtypeError, ShapeError, TapeError
+from ..merging import MARKED, Quiet
+from ..shapes import show
+from ..tape import OwnedTape
+from ..value import Value, made, wrap
+from .movement import subscript
+
+_SHOWN = 200  # elements; a repr shortens more than this
+
+
+def numpy(x: Value) -> HostArray:
+    """A copy of the values, on the host.
+
+    >>> dev.tensor([1, 2]).numpy()
+    array([1., 2.], dtype=float32)
+    """
+    return x._kernels.to_host(x._data)
+
+
+def tolist(x: Value) -> Any:
+    """The values as nested lists of Python numbers; for rank 0, the number.
+
+    >>> dev.tensor([[1, 2]], dtype=i64).tolist()
+    [[1, 2]]
+    """
+    return numpy(x).tolist()
+
+
+def _only(op: str, x: Value, fix: str = "reduce it first, or use tolist()") -> Any:
+    if any(dim != 1 for dim in x._shape):
+        raise ShapeError(f"{op}: needs one element, got shape {show(x._shape)}; {fix}")
+    return numpy(x).item()
+
+
+def item(x: Value) -> Any:
+    """The one element, as a Python number.
+
+    >>> dev.tensor([1, 2]).sum().item()
+    3.0
+    """
+    return _only("item", x)
+
+
+def as_float(x: Value) -> float:
+    return float(_only("float", x))
+
+
+def as_int(x: Value) -> int:
+    return int(_only("int", x))
+
+
+def as_bool(x: Value) -> bool:
+    return bool(_only("bool", x, "use any() or all() on a mask"))
+
+
+def as_position(x: Value) -> int:
+    if x._dtype in FLOATS or x._shape:
+        raise DtypeError(f"index: only an integer scalar is a position, got {x._dtype} {show(x._shape)}; use gather")
+    return as_int(x)
+
+
+def formatted(x: Value, spec: str, /) -> str:
+    return format(_only("format", x), spec) if spec else str(x)
+
+
+def length(x: Value) -> int:
+    if not x._shape:
+        raise TypeError("len: a scalar has no first axis; use item()")
+    return int(x._shape[0])
+
+
+def rows(x: Value) -> Iterator[Value]:
+    if not x._shape:
+        raise TypeError("iter: a scalar has no first axis; use item()")
+    return (subscript(x, place) for place in range(x._shape[0]))
+
+
+def described(x: Value) -> str:
+    tape = "OwnedTape" if type(x._tape) is OwnedTape else "NoneTape"
+    host = x._kernels.read_only(x._data)
+    values = np.array2string(numpy(x) if host is None else host, separator=", ", threshold=_SHOWN, precision=4)
+    gap = "\n" if "\n" in values else ""
+    return f"{type(x).__name__}[{show(x._shape)}, {x._dtype}, {x._kernels.name}, {tape}]({gap}{values})"
+
+
+def as_array(x: Value, dtype: Any = None, copy: bool | None = None) -> HostArray:
+    """`np.asarray(x)`: a read-only view where the values are on the host, else a copy."""
+    view = None if copy else x._kernels.read_only(x._data)
+    if view is None and copy is False:
+        raise ValueError(f"asarray: the values are on {x._kernels.name}, so they must be copied; leave out copy=False")
+    return np.array(numpy(x) if view is None else view, dtype, copy=False if copy is False else None)
+
+
+def as_dlpack(
+    x: Value,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """Exports a copy, on the same device: PyTorch and others write to what they import, read-only or not."""
+    if copy is False:
+        raise BufferError("dlpack: a tensor is immutable, so it exports a copy; leave out copy=False")
+    options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+    return x._kernels.copy(x._data).__dlpack__(**{name: value for name, value in options.items() if value is not None})
+
+
+def dlpack_device(x: Value) -> tuple[int, int]:
+    kind, ordinal = x._data.__dlpack_device__()
+    return kind, ordinal
+
+
+def unpickled(dev: Any, host: HostArray, shape: Any, dtype: Any) -> Value:
+    return made(dev._kernels.from_host(np.array(host)), shape, dtype, dev)
+
+
+def pickled(x: Value) -> tuple[Any, ...]:
+    if type(x._tape) is OwnedTape:
+        raise TapeError("pickle: a tape can't be saved, so this tensor's gradient would be lost; detach() it")
+    return unpickled, (x._device, numpy(x), x._shape, x._dtype)
+
+
+def copied(x: Value, memo: object = None) -> Value:
+    """A tensor never changes, so a copy shares its values. One of a traced tensor stays on the tape."""
+    if type(x._tape) is OwnedTape:
+        return x
+    # A copied model has parameters of its own, which what was computed from the old ones can't reach.
+    tape = MARKED if type(x._tape) is Quiet and x._tape.trainable else x._tape
+    return wrap(x._data, x._shape, x._dtype, x, tape)

@@ -1,0 +1,194 @@
+"""Reductions. `axis` is an int, a dim's class, a tuple of those, or None for all; the axes go from the shape."""
+
+from __future__ import annotations
+
+import math
+
+from ..devices import Array, Axes, Kernels
+from ..dtypes import FLOATS, NUMBERS, boolean
+from ..graph import Backward, Inputs, Node
+from ..recording import rule
+from ..shape_rules.kinds import BOOLEANS, require
+from ..shape_rules.reduce import extreme, reduction
+from ..shapes import Shape
+from ..staging import Staging
+from ..value import Value
+from .arguments import number
+from .core import Op, apply, constant, sizes
+from .rules import linear_rule, unary_rule
+
+
+def _with_axes(k: Kernels, reduced: Array, shape: Shape, axes: Axes) -> Array:
+    """A reduction's result, in a shape that broadcasts against its operand's."""
+    if reduced.ndim == 0 or reduced.ndim == len(shape):
+        return reduced
+    return k.reshape(reduced, shape=tuple([1 if axis in axes else size for axis, size in enumerate(shape)]))
+
+
+def _spread(k: Kernels, g: Array, shape: Shape, *, axes: Axes, keepdims: bool = False) -> Array:
+    return k.broadcast(_with_axes(k, g, shape, axes), shape=shape)
+
+
+def _logsumexp_backward(k: Kernels, g: Array, x: Array, *, axes: Axes) -> Array:
+    if len(axes) == 1:
+        return k.chain(g, k.softmax(x, axis=axes[0]))
+    total = k.logsumexp(x, axes=axes)
+    return k.chain(g, k.exp(k.sub(x, k.choose(k.eq(total, -math.inf), 0.0, total))))
+
+
+linear_rule("sum", _spread)
+unary_rule("logsumexp", "input", _logsumexp_backward)
+
+
+@rule("max")
+@rule("min")
+def _extreme(inputs: Inputs, y: Array, x: Array, *, axes: Axes, keepdims: bool = False) -> Backward:
+    def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
+        (ghost,) = node.inputs
+        if grads.wants(ghost):
+            won, wide = k.reached(x, _with_axes(k, y, x.shape, axes)), k.widen(_with_axes(k, g, x.shape, axes))
+            winners = k.sum(k.cast_like(won, wide), axes=axes, keepdims=True)
+            grads.add(ghost, k.choose(won, k.cast_like(k.div(wide, winners), g), 0.0))
+
+    return backward
+
+
+def _count(x: Array, axes: Axes) -> float:
+    return float(math.prod([x.shape[axis] for axis in axes]))
+
+
+def total(x: Value, axis: object = None) -> Value:
+    """The sum, in the dtype of `x`: integers wrap, and f16 accumulates in f32. The sum of nothing is 0.
+
+    >>> dev.tensor([[1, 2], [3, 4]]).sum(0).tolist()
+    [4.0, 6.0]
+    """
+    require("sum", x._dtype, NUMBERS)
+    axes, shape = reduction("sum", x._shape, axis)
+    return apply("sum", "sum", shape, x._dtype, x, axes=axes)
+
+
+def mean(x: Value, axis: object = None) -> Value:
+    """The mean. That of nothing is NaN.
+
+    >>> dev.tensor([[1, 2], [3, 4]]).mean(-1).tolist()
+    [1.5, 3.5]
+    """
+    require("mean", x._dtype, FLOATS)
+    axes, shape = reduction("mean", x._shape, axis)
+    op = Op("mean", x)
+    k, (a,) = op.kernels, op.arrays
+    return op.result(k.cast_like(k.div(k.sum(k.widen(a), axes=axes), _count(a, axes)), a), shape)
+
+
+def greatest(x: Value, axis: object = None) -> Value:
+    """The greatest value. NaN propagates, ties share the gradient evenly, and an empty axis raises.
+
+    >>> dev.tensor([[1, 2], [4, 3]]).max(-1).tolist()
+    [2.0, 4.0]
+    """
+    axes, shape = extreme("max", x._shape, axis)
+    return apply("max", "max", shape, x._dtype, x, axes=axes)
+
+
+def least(x: Value, axis: object = None) -> Value:
+    """The least value. NaN propagates, ties share the gradient evenly, and an empty axis raises.
+
+    >>> dev.tensor([[1, 2], [4, 3]]).min().item()
+    1.0
+    """
+    axes, shape = extreme("min", x._shape, axis)
+    return apply("min", "min", shape, x._dtype, x, axes=axes)
+
+
+def prod(x: Value, axis: object = None) -> Value:
+    """The product. Its gradient never divides, so zeros are safe. The product of nothing is 1.
+
+    >>> grad(lambda x: x.prod(), dev.tensor([2, 0, 3])).tolist()
+    [0.0, 6.0, 0.0]
+    """
+    require("prod", x._dtype, NUMBERS)
+    axes, shape = reduction("prod", x._shape, axis)
+    op = Op("prod", x)
+    k, (a,) = op.kernels, op.arrays
+    n = int(_count(a, axes))
+    if n == 0:
+        return op.result(k.add(k.sum(a, axes=axes), 1), shape)
+    order = (*axes, *(axis for axis in range(a.ndim) if axis not in axes))
+    factors = k.reshape(k.permute(k.widen(a), axes=order), shape=(n, *sizes(shape)))
+    odd = []
+    while n > 1:
+        if n % 2:
+            odd.append(k.window(factors, key=(n - 1,)))
+        n //= 2
+        factors = k.mul(k.window(factors, key=(slice(n),)), k.window(factors, key=(slice(n, 2 * n),)))
+    result = k.window(factors, key=(0,))
+    for factor in odd:
+        result = k.mul(result, factor)
+    return op.result(k.cast_like(result, a), shape)
+
+
+def _variance(name: str, x: Value, axis: object, correction: float) -> tuple[Op, Array, Shape]:
+    require(name, x._dtype, FLOATS)
+    axes, shape = reduction(name, x._shape, axis)
+    op = Op(name, x)
+    k, a = op.kernels, op.kernels.widen(*op.arrays)
+    n = _count(a, axes)
+    centred = k.sub(a, k.div(k.sum(a, axes=axes, keepdims=True), n))
+    return op, k.div(k.sum(k.square(centred), axes=axes), max(n - number(name, correction, x._dtype), 0.0)), shape
+
+
+def var(x: Value, axis: object = None, *, correction: float = 0) -> Value:
+    """The variance: the squared deviations over `n - correction`. PyTorch's default is `correction=1`.
+
+    >>> dev.tensor([1, 3]).var().item()
+    1.0
+    """
+    op, variance, shape = _variance("var", x, axis, correction)
+    return op.result(op.kernels.cast_like(variance, x._data), shape)
+
+
+def std(x: Value, axis: object = None, *, correction: float = 0) -> Value:
+    """The square root of `var`. Where it is 0, so is its gradient.
+
+    >>> dev.tensor([1, 5]).std().item()
+    2.0
+    """
+    op, variance, shape = _variance("std", x, axis, correction)
+    k = op.kernels
+    return op.result(k.cast_like(k.choose(k.eq(variance, 0), 0.0, k.sqrt(variance)), x._data), shape)
+
+
+def logsumexp(x: Value, axis: object = None) -> Value:
+    """`log(sum(exp(x)))`, without overflow. Where all are −inf it is −inf, with zero gradient.
+
+    >>> dev.tensor([1000, -1000]).logsumexp().item()
+    1000.0
+    """
+    require("logsumexp", x._dtype, FLOATS)
+    axes, shape = reduction("logsumexp", x._shape, axis)
+    op = Op("logsumexp", x)
+    k, (a,) = op.kernels, op.arrays
+    return op.result(k.reshape(k.cast_like(k.logsumexp(k.widen(a), axes=axes), a), shape=sizes(shape)), shape)
+
+
+def any_of(x: Value, axis: object = None) -> Value:
+    """Whether any of a mask is true.
+
+    >>> (dev.tensor([1, 2]) > 1).any().item()
+    True
+    """
+    require("any", x._dtype, BOOLEANS)
+    axes, shape = reduction("any", x._shape, axis)
+    return constant("any", x._kernels.any(x._data, axes=axes), shape, boolean, (x,))
+
+
+def all_of(x: Value, axis: object = None) -> Value:
+    """Whether all of a mask is true.
+
+    >>> (dev.tensor([1, 2]) > 1).all().item()
+    False
+    """
+    require("all", x._dtype, BOOLEANS)
+    axes, shape = reduction("all", x._shape, axis)
+    return constant("all", x._kernels.all(x._data, axes=axes), shape, boolean, (x,))

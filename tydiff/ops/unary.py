@@ -1,0 +1,306 @@
+"""Ops on each element of one tensor.
+
+Every gradient goes through `chain`, so a zero gradient stays zero where the slope is infinite or NaN.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..dtypes import BITS, FLOATS, NUMBERS, boolean
+from ..shape_rules.kinds import Kind, require
+from ..value import Value
+from .arguments import number, option
+from .core import Op, apply, constant
+from .rules import linear_rule, unary_rule
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+linear_rule("neg", lambda k, g, _: k.neg(g))
+linear_rule("sign", lambda k, g, _: k.filled_like(g, value=0))
+linear_rule("floor", lambda k, g, _: k.filled_like(g, value=0))
+unary_rule("abs", "input", lambda k, g, x: k.chain(g, k.sign(x)))
+unary_rule("exp", "output", lambda k, g, y: k.chain(g, y))
+unary_rule("expm1", "input", lambda k, g, x: k.chain(g, k.exp(x)))
+unary_rule("log", "input", lambda k, g, x: k.chain(g, k.reciprocal(x)))
+unary_rule("log1p", "input", lambda k, g, x: k.chain(g, k.reciprocal(k.add(x, 1.0))))
+unary_rule("sqrt", "output", lambda k, g, y: k.chain(g, k.div(0.5, y)))
+unary_rule("square", "input", lambda k, g, x: k.chain(g, k.mul(x, 2.0)))
+unary_rule("reciprocal", "output", lambda k, g, y: k.chain(g, k.neg(k.square(y))))
+unary_rule("sin", "input", lambda k, g, x: k.chain(g, k.cos(x)))
+unary_rule("cos", "input", lambda k, g, x: k.chain(g, k.neg(k.sin(x))))
+unary_rule("erf", "input", lambda k, g, x: k.chain(g, k.mul(k.exp(k.neg(k.square(x))), _ERF_SLOPE)))
+unary_rule("tanh", "output", lambda k, g, y: k.tanh_backward(g, y))
+unary_rule("sigmoid", "output", lambda k, g, y: k.sigmoid_backward(g, y))
+unary_rule("relu", "output", lambda k, g, y: k.relu_backward(g, y))
+unary_rule("softplus", "input", lambda k, g, x: k.chain(g, k.sigmoid(x)))
+unary_rule("gelu", "input", lambda k, g, x, tanh: k.gelu_backward(g, x, tanh=tanh))
+
+
+def _each(op: str, x: Value, kind: Kind = FLOATS) -> Value:
+    if x._dtype not in kind:
+        require(op, x._dtype, kind)
+    return apply(op, op, x._shape, x._dtype, x)
+
+
+def _composite(op: str, x: Value, kind: Kind = FLOATS) -> Op:
+    require(op, x._dtype, kind)
+    return Op(op, x)
+
+
+def neg(x: Value) -> Value:
+    """`-x`."""
+    return _each("neg", x, NUMBERS)
+
+
+def pos(x: Value) -> Value:
+    """`+x`."""
+    op = _composite("pos", x, NUMBERS)
+    return op.result(op.arrays[0], x._shape)
+
+
+def invert(x: Value) -> Value:
+    """`~x`: not, of each boolean or bit."""
+    return _each("invert", x, BITS)
+
+
+def absolute(x: Value) -> Value:
+    """The absolute value. Its gradient at 0 is 0.
+
+    >>> dev.tensor([-2, 3]).abs().tolist()
+    [2.0, 3.0]
+    """
+    return _each("abs", x, NUMBERS)
+
+
+def sign(x: Value) -> Value:
+    """−1, 0 or 1, and NaN for NaN. Its gradient is 0.
+
+    >>> dev.tensor([-2, 0, 3]).sign().tolist()
+    [-1.0, 0.0, 1.0]
+    """
+    return _each("sign", x, NUMBERS)
+
+
+def floor(x: Value) -> Value:
+    """Rounds down. Its gradient is 0.
+
+    >>> dev.tensor([-0.5, 1.5]).floor().tolist()
+    [-1.0, 1.0]
+    """
+    return _each("floor", x)
+
+
+def exp(x: Value) -> Value:
+    """e to the power of each element.
+
+    >>> dev.tensor(0).exp().item()
+    1.0
+    """
+    return _each("exp", x)
+
+
+def expm1(x: Value) -> Value:
+    """`exp(x) - 1`, exact near 0.
+
+    >>> f"{dev.tensor(1e-20).expm1():.0e}"
+    '1e-20'
+    """
+    return _each("expm1", x)
+
+
+def log(x: Value) -> Value:
+    """The natural logarithm: −inf at 0, and NaN below.
+
+    >>> dev.tensor([1, 0]).log().tolist()
+    [0.0, -inf]
+    """
+    return _each("log", x)
+
+
+def log1p(x: Value) -> Value:
+    """`log(1 + x)`, exact near 0.
+
+    >>> f"{dev.tensor(1e-20).log1p():.0e}"
+    '1e-20'
+    """
+    return _each("log1p", x)
+
+
+def sqrt(x: Value) -> Value:
+    """The square root: NaN below 0.
+
+    >>> dev.tensor([9, -1]).sqrt().tolist()
+    [3.0, nan]
+    """
+    return _each("sqrt", x)
+
+
+def rsqrt(x: Value) -> Value:
+    """`1 / sqrt(x)`.
+
+    >>> dev.tensor(4).rsqrt().item()
+    0.5
+    """
+    op = _composite("rsqrt", x)
+    return op.result(op.kernels.reciprocal(op.kernels.sqrt(*op.arrays)), x._shape)
+
+
+def square(x: Value) -> Value:
+    """`x * x`.
+
+    >>> dev.tensor(-3).square().item()
+    9.0
+    """
+    return _each("square", x, NUMBERS)
+
+
+def reciprocal(x: Value) -> Value:
+    """`1 / x`.
+
+    >>> dev.tensor([4, 0]).reciprocal().tolist()
+    [0.25, inf]
+    """
+    return _each("reciprocal", x)
+
+
+def sin(x: Value) -> Value:
+    """The sine, of radians.
+
+    >>> f"{dev.tensor(1).sin():.3f}"
+    '0.841'
+    """
+    return _each("sin", x)
+
+
+def cos(x: Value) -> Value:
+    """The cosine, of radians.
+
+    >>> f"{dev.tensor(1).cos():.3f}"
+    '0.540'
+    """
+    return _each("cos", x)
+
+
+def tanh(x: Value) -> Value:
+    """The hyperbolic tangent.
+
+    >>> f"{dev.tensor(1).tanh():.3f}"
+    '0.762'
+    """
+    return _each("tanh", x)
+
+
+def erf(x: Value) -> Value:
+    """The error function.
+
+    >>> f"{dev.tensor(1).erf():.3f}"
+    '0.843'
+    """
+    return _each("erf", x)
+
+
+def sigmoid(x: Value) -> Value:
+    """`1 / (1 + exp(-x))`.
+
+    >>> dev.tensor([-1000, 0, 1000]).sigmoid().tolist()
+    [0.0, 0.5, 1.0]
+    """
+    return _each("sigmoid", x)
+
+
+def relu(x: Value) -> Value:
+    """`max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0.
+
+    >>> dev.tensor([-1, 2]).relu().tolist()
+    [0.0, 2.0]
+    """
+    return _each("relu", x, NUMBERS)
+
+
+def leaky_relu(x: Value, negative_slope: float = 0.01) -> Value:
+    """`x` above 0, and `negative_slope * x` elsewhere.
+
+    >>> dev.tensor([-4, 2]).leaky_relu(0.25).tolist()
+    [-1.0, 2.0]
+    """
+    op = _composite("leaky_relu", x)
+    k, (a,) = op.kernels, op.arrays
+    return op.result(k.choose(k.gt(a, 0), a, k.mul(a, number("leaky_relu", negative_slope, x._dtype))), x._shape)
+
+
+def silu(x: Value) -> Value:
+    """`x * sigmoid(x)`.
+
+    >>> f"{dev.tensor(1).silu():.3f}"
+    '0.731'
+    """
+    op = _composite("silu", x)
+    k, (a,) = op.kernels, op.arrays
+    return op.result(k.mul(a, k.sigmoid(a)), x._shape)
+
+
+def softplus(x: Value) -> Value:
+    """`log(1 + exp(x))`, which never overflows.
+
+    >>> dev.tensor(1000).softplus().item()
+    1000.0
+    """
+    return _each("softplus", x)
+
+
+def gelu(x: Value, approximate: str = "none") -> Value:
+    """`x` times the normal distribution function at `x`; with `approximate="tanh"`, GPT-2's form of it.
+
+    >>> f"{dev.tensor(1).gelu():.4f}", f"{dev.tensor(1).gelu('tanh'):.4f}"
+    ('0.8413', '0.8412')
+    """
+    require("gelu", x._dtype, FLOATS)
+    option("gelu", "approximate", approximate, ("none", "tanh"))
+    return apply("gelu", "gelu", x._shape, x._dtype, x, tanh=approximate == "tanh")
+
+
+def clamp(x: Value, low: float | None = None, high: float | None = None) -> Value:
+    """Limits each element; None is no limit. NaN stays NaN, and an element at a limit gets its gradient.
+
+    >>> dev.tensor([-1, 0.5, 2]).clamp(0, 1).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    op = _composite("clamp", x, NUMBERS)
+    k, (a,) = op.kernels, op.arrays
+    for given, beyond in ((low, k.lt), (high, k.gt)):
+        if given is not None:
+            limit = number("clamp", given, x._dtype)
+            a = k.choose(beyond(a, limit), limit, a)
+    return op.result(a, x._shape)
+
+
+def nans_to(x: Value, value: float) -> Value:
+    """Puts `value` in place of each NaN, which gets no gradient.
+
+    >>> dev.tensor([float("nan"), 2]).nans_to(0).tolist()
+    [0.0, 2.0]
+    """
+    op = _composite("nans_to", x)
+    k, (a,) = op.kernels, op.arrays
+    return op.result(k.choose(k.isnan(a), number("nans_to", value, x._dtype), a), x._shape)
+
+
+def isnan(x: Value) -> Value:
+    """The mask of the NaNs.
+
+    >>> dev.tensor([float("nan"), 2]).isnan().tolist()
+    [True, False]
+    """
+    require("isnan", x._dtype, FLOATS)
+    return constant("isnan", x._kernels.isnan(x._data), x._shape, boolean, (x,))
+
+
+def isfinite(x: Value) -> Value:
+    """The mask of the elements that are neither infinite nor NaN.
+
+    >>> dev.tensor([float("inf"), 2]).isfinite().tolist()
+    [False, True]
+    """
+    require("isfinite", x._dtype, FLOATS)
+    return constant("isfinite", x._kernels.isfinite(x._data), x._shape, boolean, (x,))

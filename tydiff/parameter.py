@@ -1,0 +1,155 @@
+"""The tensors whose value can be replaced: a model's parameters and buffers."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Self
+
+from typing_extensions import TypeVar
+
+from .creation import Cpu, Device
+from .devices import Array
+from .dtypes import FLOATS, f32
+from .graph import Leaf, Role
+from .merging import NOT_DATA, Quiet
+from .ops import arguments
+from .ops.core import same_device
+from .shape_rules.elementwise import equal
+from .shape_rules.kinds import common, require
+from .tape import NoneTape
+from .tensor import Tensor
+from .value import Value
+
+_S = TypeVar("_S", bound=tuple[object, ...], default=tuple[int, ...])
+_E = TypeVar("_E", default=f32)
+_D = TypeVar("_D", bound=Device, default=Cpu)
+_T = TypeVar("_T")
+
+
+class Variable(Tensor[_S, _E, _D, NoneTape]):
+    """What `Parameter` and `Buffer` share. Ops on one return plain tensors."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor[_S, _E, _D, _T]) -> None:
+        x = arguments.tensor(type(self).__name__, "the first value", tensor)
+        self._shape, self._dtype, self._device, self._kernels = x._shape, x._dtype, x._device, x._kernels
+        self._data = x._kernels.contiguous(x._data)
+        self._node = Leaf(self, Role.FROZEN) if x._dtype in FLOATS else None
+        self._set_tape(NOT_DATA)
+
+    def assign(self, tensor: Tensor[_S, _E, _D, _T]) -> None:
+        """Replaces the value, by one of the same shape, dtype and device. A pending backward pass keeps the old one.
+
+        >>> w = nn.Parameter(dev.zeros((2,)))
+        >>> w.assign(w + 1)
+        >>> w.tolist()
+        [1.0, 1.0]
+        """
+        own: Value = self
+        x = arguments.tensor("assign", "the new value", tensor)
+        equal("assign", "the old value", own._shape, "the new", x._shape)
+        common("assign", self._dtype, x._dtype)
+        same_device("assign", self, x)
+        self._replace(self._kernels.contiguous(x._data))
+
+    def _replace(self, array: Array) -> None:
+        """`assign`, unchecked, of a C-ordered array."""
+        self._data = array
+
+    def _set_tape(self, tape: Quiet) -> None:
+        own: Value = self
+        own._tape = tape
+
+    def _value(self) -> Any:
+        return self.detach()
+
+    def __copy__(self) -> Self:
+        return type(self)(self._value())
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._value(),)
+
+
+class Buffer(Variable[_S, _E, _D]):
+    """A tensor that a module saves but doesn't train, such as a running mean. It may have any dtype.
+
+    >>> nn.Buffer(dev.zeros((), i64)).item()
+    0
+    """
+
+    __slots__ = ()
+
+
+class Parameter(Variable[_S, _E, _D]):
+    """A float tensor that a module trains. It has `NoneTape`, and gets its gradient whenever it meets a traced tensor.
+
+    >>> w = nn.Parameter(dev.tensor(5))
+    >>> (dev.tensor(3).leaky_trace() * w).backward().get(w).item()
+    3.0
+    """
+
+    __slots__ = ("_leaf", "_version")
+
+    def __init__(self, tensor: Tensor[_S, _E, _D, _T]) -> None:
+        super().__init__(tensor)
+        require("Parameter", self._dtype, FLOATS)
+        self._node = self._leaf = Leaf(self, Role.TRAINABLE)
+        self._version = Quiet(trainable=True)
+        self._set_tape(self._version)
+
+    @property
+    def frozen(self) -> bool:
+        """Whether it is left out of training."""
+        return self._leaf.role is Role.FROZEN
+
+    def freeze(self) -> None:
+        """Leaves it out of training: it gets no gradient, and the work for one is skipped."""
+        self._become(Role.FROZEN)
+
+    def unfreeze(self) -> None:
+        """Takes it into training again."""
+        self._become(Role.TRAINABLE)
+
+    def _become(self, role: Role) -> None:
+        if self._leaf.role is not role:
+            self._leaf.role = role
+            self._replace(self._data)
+
+    def _replace(self, array: Array) -> None:
+        self._data = array
+        self._version.expire()
+        self._version = Quiet(trainable=not self.frozen)
+        self._set_tape(self._version)
+
+    def _is_unshared(self) -> bool:
+        """Whether no tensor, tape or view holds the array, so that a step may overwrite it. Ask before taking it."""
+        return _holders(self) == _SOLE and self._data.base is None
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin.__setstate__({"frozen": self.frozen})
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), {"frozen": self.frozen}
+
+    def __setstate__(self, state: dict[str, bool]) -> None:
+        self._become(Role.FROZEN if state["frozen"] else Role.TRAINABLE)
+
+
+def _holders(x: Value) -> int:
+    return sys.getrefcount(x._data)
+
+
+def _sole_holders() -> int:
+    """What `_holders` gives for an array that nothing else holds, which depends on the interpreter."""
+    x = Value()
+    x._data = object()
+    return _holders(x)
+
+
+_SOLE = _sole_holders()

@@ -1,0 +1,146 @@
+"""Checks for tests: of values, and of gradients against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .devices.protocols import HostArray
+from .dtypes import FLOATS, f16, f32, f64
+from .errors import DtypeError
+from .functional import jvp, vjp
+from .ops.movement import concat
+from .shape_rules.dims import matched
+from .shapes import show
+from .tape import OwnedTape
+from .value import Value
+
+__all__ = ["assert_close", "gradcheck"]
+
+#: Relative and absolute, by the size of a float.
+_TOLERANCES = {2: (1e-3, 1e-5), 4: (1.3e-6, 1e-5), 8: (1e-7, 1e-7)}
+#: The step of a finite difference, and the error that it leaves.
+_STEPS: dict[object, tuple[float, float]] = {f16: (6e-2, 1e-1), f32: (4e-3, 1e-2), f64: (1e-6, 1e-5)}
+_PROBES = 64  # of one input; a larger one is probed in random directions, not element by element
+
+_Function = Callable[..., Any]
+
+
+def assert_close(actual: object, expected: object, *, rtol: float | None = None, atol: float | None = None) -> None:
+    """Raises AssertionError unless `|actual - expected| <= atol + rtol * |expected|` everywhere. NaN equals NaN.
+
+    Each is a tensor, an array, nested lists or a number. The shapes must be equal, and for two tensors the dtypes too.
+    The default tolerances are PyTorch's for the dtype of `actual`, and none for integers.
+
+    >>> testing.assert_close(dev.tensor([1, 2]) / 3, [1 / 3, 2 / 3])
+    """
+    got, wanted = np.asarray(actual), np.asarray(expected)
+    shapes = [x._shape if isinstance(x, Value) else array.shape for x, array in ((actual, got), (expected, wanted))]
+    if matched(*shapes) is None:
+        raise AssertionError(f"assert_close: the shapes differ: {show(shapes[0])} and {show(shapes[1])}")
+    if isinstance(actual, Value) and isinstance(expected, Value) and got.dtype != wanted.dtype:
+        raise AssertionError(f"assert_close: the dtypes differ: {actual._dtype} and {expected._dtype}")
+    relative, absolute = _TOLERANCES.get(got.itemsize, (0, 0)) if got.dtype.kind == "f" else (0, 0)
+    relative, absolute = relative if rtol is None else rtol, absolute if atol is None else atol
+    with np.errstate(all="ignore"):
+        close = got == wanted
+        if relative or absolute:
+            close |= np.isclose(got.astype(np.float64), wanted.astype(np.float64), relative, absolute)
+        close |= (got != got) & (wanted != wanted)
+    if not close.all():
+        first = tuple(map(int, np.argwhere(~close)[0]))
+        raise AssertionError(
+            f"assert_close: {np.count_nonzero(~close)} of {close.size} elements differ (rtol={relative}, "
+            f"atol={absolute}); the first, at {first}, is {got[first]} where {wanted[first]} was expected"
+        )
+
+
+def gradcheck(f: Callable[..., object], *inputs: object, order: int = 1) -> bool:
+    """Compares the gradient of `f(*inputs)`, in each float input, with finite differences.
+
+    It raises AssertionError where they differ, and else returns True. From `order=2` it checks forward mode too, and
+    the gradients' own gradients. Inputs are widened to f64, unless `f` holds tensors of a narrower dtype, which makes
+    the check coarse. Keep inputs away from kinks and ties.
+
+    >>> testing.gradcheck(lambda a, b: (a * b).sort(), dev.tensor([3, 1, 2]), dev.tensor([1, 5, 2]), order=2)
+    True
+    """
+    if order < 1:
+        raise ValueError(f"gradcheck: the order must be 1 or more, got {order}")
+    given: list[Any] = list(inputs)
+    if not any(map(_is_float, given)):
+        raise DtypeError("gradcheck: no input is a float tensor, so there is no gradient to check")
+
+    def joined(*args: Any) -> Any:
+        result = f(*args)
+        outputs: list[Any] = [y for y in (result if isinstance(result, tuple | list) else [result]) if _is_float(y)]
+        if not outputs:
+            raise DtypeError("gradcheck: the function returned no float tensor, so there is no gradient to check")
+        return outputs[0] if len(outputs) == 1 else concat([y.flatten().astype(f64) for y in outputs])
+
+    wide = [x.astype(f64) if _is_float(x) else x for x in given]
+    try:
+        joined(*_traced(wide))
+    except DtypeError:
+        wide = given
+    _check(joined, wide, order, np.random.default_rng(0), "")
+    return True
+
+
+def _is_float(x: object) -> bool:
+    return isinstance(x, Value) and x._dtype in FLOATS
+
+
+def _traced(inputs: Sequence[Any]) -> list[Any]:
+    return [x.detach().leaky_trace() if hasattr(x, "leaky_trace") else x for x in inputs]
+
+
+def _like(x: Any, values: HostArray) -> Any:
+    return x.device.tensor(values, x.shape, x.dtype)
+
+
+def _of_one(f: _Function, inputs: Sequence[Any], place: int) -> _Function:
+    return lambda x: f(*inputs[:place], x, *inputs[place + 1 :])
+
+
+def _check(f: _Function, inputs: Sequence[Any], order: int, rng: np.random.Generator, within: str) -> None:
+    traced = _traced(inputs)
+    y = f(*traced)
+    seed = _like(y, rng.standard_normal(y.shape))
+    grads = (y * seed).sum().backward() if type(y._tape) is OwnedTape else None
+    weights = seed.numpy().astype(np.float64)
+    for place, x in enumerate(traced):
+        if not _is_float(x):
+            continue
+        name, one = f"input {place}{within}", _of_one(f, _traced(inputs), place)
+        step, tolerance = max(_STEPS[x.dtype], _STEPS[y.dtype])
+        gradient = grads.get(x).numpy() if grads is not None and x in grads else np.zeros(x.shape)
+        small = gradient.size <= _PROBES
+        for probe in range(min(gradient.size, _PROBES)):
+            direction = np.eye(gradient.size)[probe].reshape(x.shape) if small else rng.uniform(-1, 1, x.shape)
+            where = f"at {tuple(map(int, np.unravel_index(probe, x.shape)))}" if small else "in a random direction"
+            expected = (_difference(one, x, direction, step) * weights).sum()
+            _compare(f"the gradient of {name}, {where},", (gradient * direction).sum(), expected, tolerance)
+        if order > 1:
+            direction = rng.uniform(-1, 1, x.shape)
+            tangent = jvp(one, x.detach(), _like(x, direction))[1].numpy()
+            _compare(f"the jvp in {name}", tangent, _difference(one, x, direction, step), tolerance)
+            _check(_pullback(f, place), [*inputs, seed], order - 1, rng, f", of the gradient of {name}")
+
+
+def _pullback(f: _Function, place: int) -> _Function:
+    return lambda *args: vjp(_of_one(f, args[:-1], place), args[place])[1](args[-1])
+
+
+def _difference(f: _Function, x: Any, direction: HostArray, step: float) -> HostArray:
+    centre = x.numpy().astype(np.float64)
+    ahead, behind = (f(_like(x, centre + sign * step * direction).leaky_trace()).numpy() for sign in (1, -1))
+    with np.errstate(all="ignore"):  # an output that is the same infinity on both sides hasn't moved
+        return np.where(ahead == behind, 0, (ahead.astype(np.float64) - behind) / (2 * step))
+
+
+def _compare(what: str, got: Any, expected: Any, tolerance: float) -> None:
+    if not np.allclose(got, expected, tolerance, tolerance):
+        raise AssertionError(f"gradcheck: {what} is {got}, but finite differences give {expected}")
