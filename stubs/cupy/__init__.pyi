@@ -1,6 +1,6 @@
 # The part of CuPy that tydiff calls by name. What it shares with NumPy is reached through an untyped `xp`.
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,6 +10,8 @@ from . import cuda as cuda
 __version__: str
 
 class ndarray:
+    def __new__(cls, *args: object, **kwargs: object) -> Self: ...
+    def __init__(self, *args: object, **kwargs: object) -> None: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property

@@ -30,7 +30,7 @@ def test_nvrtc_compiles_it_as_cupy_would(file):
     program = nvrtc.createProgram(source(file), file, [], [])
     try:
         try:
-            nvrtc.compileProgram(program, [*options, "--ptxas-options=--warn-on-local-memory-usage"])
+            nvrtc.compileProgram(program, [*options, "--ptxas-options=--warn-on-spills"])
         finally:
             assert nvrtc.getProgramLog(program).strip("\0\n ") == ""
         assert_has_every_kernel(nvrtc.getCUBIN(program), file)

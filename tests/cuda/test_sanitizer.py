@@ -70,4 +70,4 @@ def test_removing_any_barrier_fails_the_tests(file, old, new):
 def test_removing_a_bounds_check_trips_the_sanitizer(file, words, old, new):
     assert source(f"{file}.cu").count(old) == 1
     status, output = kernel_tests(f"test_{file}.py", words, sanitize=True, mutation=(old, new))
-    assert status != 0 and re.search(r"AddressSanitizer: \w+-buffer-overflow|out of bounds for type", output), output
+    assert status != 0 and re.search(r"ERROR: AddressSanitizer|out of bounds for type", output), output

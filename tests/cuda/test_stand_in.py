@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,14 @@ def offered():
                         yield f"{module_name}.{name}.{attribute}", method
 
 
+def parameter_names(function):
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # Cython puts the signature, with C types, on the docstring's first line
+        listed = re.match(r"[\w.]+\((.*?)\)( ->.*)?$", function.__doc__.splitlines()[0])[1]
+        return re.findall(r"(\w+)(?:=[^,]*)?(?:,|$)", listed)
+
+
 def test_cupy_has_all_that_the_stand_in_offers_with_the_same_parameters():
     compared = 0
     for name, ours in offered():
@@ -45,12 +54,12 @@ def test_cupy_has_all_that_the_stand_in_offers_with_the_same_parameters():
             continue
         if name == "cupy.matmul":  # a generalised ufunc, with no signature
             continue
-        their_parameters = list(inspect.signature(theirs).parameters.values())
+        names = parameter_names(theirs)
         for place, parameter in enumerate(inspect.signature(ours).parameters.values()):
             if parameter.kind is parameter.KEYWORD_ONLY:
-                assert parameter.name in [other.name for other in their_parameters], name
+                assert parameter.name in names, name
             else:
-                assert parameter.name == their_parameters[place].name, name
+                assert parameter.name == names[place], name
         compared += 1
     assert compared > 25
 
@@ -124,7 +133,9 @@ def test_it_checks_a_kernels_arguments_and_its_barriers(cupy):
 
 def test_the_shims_half_type_rounds_as_numpy_does(cupy):
     code = """#include <cuda_fp16.h>
-    extern "C" __global__ void scale(__half* x, double by) { x[blockIdx.x] = __half(float(x[blockIdx.x]) * float(by)); }"""
+    extern "C" __global__ void scale(__half* x, double by) {
+        x[blockIdx.x] = __half(float(x[blockIdx.x]) * float(by));
+    }"""
     halves = np.arange(2**16, dtype="uint16").view("float16")
     for factor in (1.0, 1.5, 0.3):
         x = cupy.asarray(halves)

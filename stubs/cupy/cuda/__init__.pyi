@@ -1,7 +1,9 @@
+from types import ModuleType
 from typing import Self
 
-from . import driver as driver
 from . import runtime as runtime
+
+driver: ModuleType
 
 class Device:
     @property
@@ -12,6 +14,9 @@ class Device:
     def synchronize(self) -> None: ...
 
 class Stream:
+    def __init__(
+        self, null: bool = False, non_blocking: bool = False, ptds: bool = False, priority: int | None = None
+    ) -> None: ...
     def synchronize(self) -> None: ...
 
 def get_current_stream(device_id: int = -1) -> Stream: ...

@@ -43,7 +43,7 @@ def without_denormals(x):
 
 @pytest.mark.parametrize(("dtype", "op"), CASES)
 def test_every_op_applies_duplicates_one_by_one(k, dtype, op):
-    for n, count in [(7, 12), (12, 12), (30, 12), (1, 3), (4, 0)]:
+    for n, count in [(7, 12), (12, 12), (30, 12), (5, 1), (1, 3), (4, 0)]:
         x, updates, index = awkward((2, n, 3), dtype), awkward((2, count, 3), dtype, 1), indices(n, count)
         if op in ("add", "sub", "mul", "div"):
             x, updates = without_denormals(x), without_denormals(updates)

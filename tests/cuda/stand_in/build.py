@@ -1,4 +1,4 @@
-"""Builds CUDA source for the CPU, against the shim. A library is built once, and known by a hash of all that made it."""
+"""Builds CUDA source for the CPU, against the shim. A library is built once, and known by a hash of its inputs."""
 
 import ctypes
 import fcntl

@@ -26,8 +26,8 @@ typedef double f64;
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 
-constexpr int WARP = 32;
-constexpr u32 ALL_LANES = 0xffffffffu;
+#define WARP 32
+#define ALL_LANES 0xffffffffu
 
 // The type that arithmetic on T is done in.
 template <class T> struct Widened { typedef T type; };

@@ -1,2 +1,0 @@
-class CUDADriverError(RuntimeError):
-    status: int
