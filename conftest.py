@@ -1,11 +1,11 @@
 """The `dev` fixture, which runs a test on every device, and the names that docstring examples use."""
 
-import importlib.util
 import os
 
 import pytest
 
 import tydiff
+from tests.cuda import stand_in
 from tydiff.devices.cpu import native_status
 
 
@@ -21,10 +21,6 @@ def dev(request, monkeypatch):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
         yield tydiff.Cpu(seed=0)
     elif request.param == "stand_in":
-        if not importlib.util.find_spec("tests.cuda") or not importlib.util.find_spec("tests.cuda.stand_in"):
-            pytest.skip("no stand-in")
-        from tests.cuda import stand_in
-
         with stand_in.device(0) as device:
             yield device
     else:

@@ -41,15 +41,15 @@ class Device:
         self._kernels, self._generator = kernels, np.random.Generator(np.random.PCG64(seed))
 
     def tensor(self, data: Any, shape: Shape | None = None, dtype: object = f32) -> Value:
-        """A copy of a number, nested lists or any array, in `dtype`. A shape must have the data's sizes, and names them.
+        """A copy of a number, nested lists or any array, in `dtype`. A shape names the data's sizes.
 
         >>> dev.tensor([[1, 2]], dtype=i64).tolist()
         [[1, 2]]
         """
         kind = plain("tensor", dtype)
-        if hasattr(data, "__dlpack_device__") and not isinstance(data, np.ndarray | Value):
-            if data.__dlpack_device__()[0] != _DLPACK_HOST:
-                return self._imported("tensor", data, shape, kind)
+        foreign = hasattr(data, "__dlpack_device__") and not isinstance(data, np.ndarray | Value)
+        if foreign and data.__dlpack_device__()[0] != _DLPACK_HOST:
+            return self._imported("tensor", data, shape, kind)
         return self._named("tensor", self._kernels.from_host(host_array("tensor", data, kind)), shape, kind)
 
     def from_dlpack(self, obj: Any, shape: Shape, dtype: object = f32) -> Value:

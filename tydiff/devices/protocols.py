@@ -159,7 +159,7 @@ class OrderingKernels(Protocol):
         """The order of a matrix's rows, the first column counting most."""
 
     def unique(self, rows: Array, *, signed_zeros: bool, details: bool) -> tuple[Array, Array, Array]:
-        """The positions of a matrix's first distinct rows; with `details` also the inverse and the counts, else None."""
+        """The positions of a matrix's first distinct rows; with `details` the inverse and the counts, else None."""
 
     def nonzero(self, mask: Array) -> Array: ...
 
@@ -175,6 +175,14 @@ class IndexingKernels(Protocol):
 
     def scatter_add_into(self, buffer: Array, updates: Array, index: Array, *, axes: range) -> None:
         """Adds in place, in index order, at the cost of the updates alone. The buffer is C-ordered."""
+
+    def take_distinct(self, x: Array, index: Array, *, axes: range) -> Array:
+        """`take`, by an index with no duplicates. Its gradient goes through `add_distinct_into`."""
+        return self.take(x, index, axes=axes)
+
+    def add_distinct_into(self, buffer: Array, updates: Array, index: Array, *, axes: range) -> None:
+        """`scatter_add_into`, by an index with no duplicates, which a device may apply in any order."""
+        self.scatter_add_into(buffer, updates, index, axes=axes)
 
     def bounds(self, index: Array) -> tuple[int, int]:
         """The least and the greatest of some integers, on the host."""
@@ -213,12 +221,14 @@ class Picks(NamedTuple):
 
     picked: Array
     axes: range
+    distinct: bool = False
 
     def read(self, k: Primitives, x: Array) -> Array:
-        return k.take(x, self.picked, axes=self.axes)
+        return (k.take_distinct if self.distinct else k.take)(x, self.picked, axes=self.axes)
 
     def add_into(self, k: Primitives, buffer: Array, part: Array) -> None:
-        k.scatter_add_into(buffer, k.astype(part, dtype=buffer.dtype), self.picked, axes=self.axes)
+        add = k.add_distinct_into if self.distinct else k.scatter_add_into
+        add(buffer, k.astype(part, dtype=buffer.dtype), self.picked, axes=self.axes)
 
 
 Place: TypeAlias = Window | Picks

@@ -30,6 +30,11 @@ def _take(inputs: Inputs, y: Array, x: Array, index: Array, *, axes: range) -> B
     return part_of(Picks(index, axes))
 
 
+@rule("take_distinct")
+def _take_distinct(inputs: Inputs, y: Array, x: Array, index: Array, *, axes: range) -> Backward:
+    return part_of(Picks(index, axes, distinct=True))
+
+
 @rule("scatter")
 def _scatter(
     inputs: Inputs, y: Array, x: Array, updates: Array, index: Array, *, axes: range, op: ScatterOp
@@ -102,9 +107,9 @@ def _shape_of(op: str, x: Value, indices: Value) -> Shape:
     return shape
 
 
-def along(k: Kernels, shape: Shape, index: Array, axis: int) -> Picks:
+def along(k: Kernels, shape: Shape, index: Array, axis: int, *, distinct: bool = False) -> Picks:
     """The elements that an index picks along one axis of an array."""
-    return Picks(index if len(shape) == 1 else k.offsets(index, shape=shape, axis=axis), range(len(shape)))
+    return Picks(index if len(shape) == 1 else k.offsets(index, shape=shape, axis=axis), range(len(shape)), distinct)
 
 
 def _slices(op: str, x: Value, indices: Value, axis: object) -> _Picked:
@@ -185,7 +190,12 @@ def select(x: Value, indices: Value) -> Value:
     k, last = x._kernels, len(shape)
     index = _in_bounds("select", x, last, indices, indices._data)
     flat = k.offsets(k.reshape(index, shape=(*index.shape, 1)), shape=x._data.shape, axis=last)
-    return _read("select", x, indices, _Picked(Picks(k.reshape(flat, shape=index.shape), range(last + 1)), shape, ""))
+    return _read(
+        "select",
+        x,
+        indices,
+        _Picked(Picks(k.reshape(flat, shape=index.shape), range(last + 1), distinct=True), shape, ""),
+    )
 
 
 def scatter(x: Value, indices: Value, updates: Any, axis: object = 0, *, op: ScatterOp = "assign") -> Value:

@@ -51,7 +51,7 @@ def _order(k: Kernels, keys: Array, axis: int, descending: bool, first: int | No
 
 def _values(name: str, x: Value, order: Array, axis: int, shape: Shape) -> Value:
     op = Op(name, x)
-    values = along(x._kernels, x._data.shape, order, axis).read(op.kernels, *op.arrays)
+    values = along(x._kernels, x._data.shape, order, axis, distinct=True).read(op.kernels, *op.arrays)
     return op.result(values if values.ndim == len(shape) else op.kernels.reshape(values, shape=sizes(shape)), shape)
 
 
@@ -114,7 +114,7 @@ def topk_mask(x: Value, k: int, axis: object = -1, *, largest: bool = True) -> V
     """
     place, shape = shapes.topk("topk_mask", x._shape, k, axis)
     kernels, whole = x._kernels, x._data.shape
-    index, axes = along(kernels, whole, _order(kernels, x._data, place, largest, int(shape[place])), place)
+    index, axes, _ = along(kernels, whole, _order(kernels, x._data, place, largest, int(shape[place])), place)
     none, hits = (
         kernels.full(shape=size, value=hit, dtype=boolean._numpy) for hit, size in enumerate((whole, index.shape))
     )
@@ -200,7 +200,7 @@ def sort_slices(x: Value, axis: object = 0, *, descending: bool = False, key: Ke
     else:
         order = _order(k, _keys("sort_slices", x, key, (x._shape[place],)), 0, descending)
     op = Op("sort_slices", x)
-    return op.result(op.kernels.take(op.arrays[0], order, axes=range(place, place + 1)), x._shape)
+    return op.result(op.kernels.take_distinct(op.arrays[0], order, axes=range(place, place + 1)), x._shape)
 
 
 def _distinct(name: str, x: Value, kinds: object, axis: object, signed_zeros: bool, details: bool) -> tuple[Value, ...]:
@@ -215,7 +215,7 @@ def _distinct(name: str, x: Value, kinds: object, axis: object, signed_zeros: bo
     rows = _as_slices(x._kernels, op.kernels.constant(a), place)
     firsts, inverse, counts = x._kernels.unique(rows, signed_zeros=bool(signed_zeros), details=details)
     dim = named(firsts.shape[0])
-    values = op.result(op.kernels.take(a, firsts, axes=range(place, place + 1)), replaced(whole, place, dim))
+    values = op.result(op.kernels.take_distinct(a, firsts, axes=range(place, place + 1)), replaced(whole, place, dim))
     if not details:
         return (values,)
     each = x._shape if axis is None else (whole[place],)

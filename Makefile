@@ -1,0 +1,37 @@
+# Each target sets up what it needs in one virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := pyproject.toml setup.py $(wildcard tydiff/devices/cpu/native/*.[ch])
+
+.PHONY: demo test lint bench docs gpu
+.PRECIOUS: $(VENV)/.with-%
+
+demo: $(VENV)/.with-examples
+	$(BIN)/python examples/mnist.py $(ARGS)
+
+test: $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict tydiff examples benchmarks stubs/signatures
+
+bench: $(VENV)/.with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.with-docs
+	$(BIN)/python -m mkdocs build --strict
+
+# Installs nothing, so that it needs no network: PYTHON must have NumPy, CuPy, pytest and PyTorch.
+gpu:
+	$(PYTHON) -m tests.cuda.on_gpu $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The compat mode puts the checkout on the path, where mypy can find it.
+$(VENV)/.with-%: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]" --config-settings editable_mode=compat
+	@touch $@
