@@ -69,6 +69,8 @@ class Device:
             return self._named(op, k.from_host(host_array(op, obj, dtype)), shape, dtype)
         try:
             array = k.from_dlpack(obj)
+        except DeviceError:
+            raise
         except (BufferError, RuntimeError, TypeError) as error:
             raise DtypeError(f"{op}: can't import this {type(obj).__name__}: {error}; convert it first") from error
         if array.dtype != dtype._numpy:

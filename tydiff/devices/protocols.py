@@ -40,6 +40,10 @@ class MemoryKernels(Protocol):
     def from_dlpack(self, exporter: Any) -> Array:
         """A copy of the exporter's data, in its own dtype."""
 
+    def to_dlpack(self, x: Array, **options: Any) -> Any:
+        """A capsule with a copy of `x`. It is a kernel because the export is ordered on the current GPU's stream."""
+        return self.copy(x).__dlpack__(**options)
+
     def copy(self, x: Array) -> Array:
         """A C-ordered copy."""
 

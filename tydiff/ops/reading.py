@@ -114,7 +114,7 @@ def as_dlpack(
     if copy is False:
         raise BufferError("dlpack: a tensor is immutable, so it exports a copy; leave out copy=False")
     options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
-    return x._kernels.copy(x._data).__dlpack__(**{name: value for name, value in options.items() if value is not None})
+    return x._kernels.to_dlpack(x._data, **{name: value for name, value in options.items() if value is not None})
 
 
 def dlpack_device(x: Value) -> tuple[int, int]:
