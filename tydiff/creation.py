@@ -11,7 +11,7 @@ from .devices.cpu import cpu_kernels
 from .devices.cuda import cuda_kernels
 from .dtypes import FLOATS, AnyDtype, Index, f32, plain
 from .errors import DeviceError, DtypeError, ShapeError
-from .intake import host_array
+from .intake import host_array, needs_dlpack
 from .ops.arguments import number
 from .ops.core import sizes
 from .shape_rules.dims import as_dim, as_shape
@@ -19,8 +19,6 @@ from .shape_rules.kinds import require
 from .shape_rules.movement import realize
 from .shapes import Shape
 from .value import Value, made
-
-_DLPACK_HOST = 1
 
 
 class Device:
@@ -46,11 +44,7 @@ class Device:
         >>> dev.tensor([[1, 2]], dtype=i64).tolist()
         [[1, 2]]
         """
-        kind = plain("tensor", dtype)
-        foreign = hasattr(data, "__dlpack_device__") and not isinstance(data, np.ndarray | Value)
-        if foreign and data.__dlpack_device__()[0] != _DLPACK_HOST:
-            return self._imported("tensor", data, shape, kind)
-        return self._named("tensor", self._kernels.from_host(host_array("tensor", data, kind)), shape, kind)
+        return self._imported("tensor", data, shape, plain("tensor", dtype))
 
     def from_dlpack(self, obj: Any, shape: Shape, dtype: object = f32) -> Value:
         """A copy of an array of NumPy, CuPy, PyTorch or JAX, which stays on the GPU if it and this device are there.
@@ -65,14 +59,17 @@ class Device:
 
     def _imported(self, op: str, obj: Any, shape: Shape | None, dtype: Any) -> Value:
         k = self._kernels
-        if isinstance(obj, np.ndarray):  # DLPack can't describe every array of NumPy's
+        if hasattr(obj, "resolve_neg"):  # PyTorch may put off a negation, and DLPack would drop it
+            obj = obj.resolve_neg()
+        if not needs_dlpack(obj):
             return self._named(op, k.from_host(host_array(op, obj, dtype)), shape, dtype)
         try:
             array = k.from_dlpack(obj)
         except DeviceError:
             raise
         except (BufferError, RuntimeError, TypeError) as error:
-            raise DtypeError(f"{op}: can't import this {type(obj).__name__}: {error}; convert it first") from error
+            what = f"{type(obj).__name__} of {getattr(obj, 'dtype', 'unknown dtype')}"
+            raise DtypeError(f"{op}: can't import this {what}: {error}; convert it first") from error
         if array.dtype != dtype._numpy:
             safe = dtype in FLOATS and array.dtype.kind in "biuf"
             array = (

@@ -21,5 +21,9 @@ class CheckpointError(RuntimeError):
     """A checkpoint can't be read or written, or doesn't fit the model."""
 
 
+class DistributedError(RuntimeError):
+    """MPI is missing, or the ranks of a job differ in their models or their calls."""
+
+
 class NanError(FloatingPointError):
     """An op gave a NaN under `detect_nan`."""

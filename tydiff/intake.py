@@ -8,11 +8,25 @@ from typing import Any
 import numpy as np
 
 from .devices.protocols import HostArray
-from .dtypes import FLOATS, INTEGERS, Plain
+from .dtypes import FLOATS, INTEGERS, Plain, boolean
 from .errors import DtypeError, ShapeError
 from .ops.arguments import values_of
+from .value import Value
 
 _CAUSES = {"U": "strings", "S": "strings", "T": "strings", "c": "complex values", "M": "dates", "m": "durations"}
+_DLPACK_HOST = 1
+
+
+def needs_dlpack(data: Any) -> bool:
+    """Whether DLPack is the way to read some data. On the host `__array__` is better: it has more dtypes."""
+    if isinstance(data, np.ndarray | Value) or not hasattr(data, "__dlpack__"):
+        return False
+    if not hasattr(data, "__array__"):
+        return True
+    try:
+        return bool(data.__dlpack_device__()[0] != _DLPACK_HOST)
+    except (AttributeError, BufferError, TypeError, ValueError):  # it is on no one device, or has no values
+        return False
 
 
 def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
@@ -27,6 +41,8 @@ def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
     elif array.dtype.kind not in "biuf":
         cause = _CAUSES.get(array.dtype.kind, f"values of {array.dtype}")
         raise DtypeError(f"{op}: the data holds {cause}, not real numbers; convert them first")
+    if dtype is boolean and array.dtype.kind == "f" and np.isnan(array).any():
+        raise DtypeError(f"{op}: boolean can't hold nan, which stands for a missing value; fill it in first")
     with np.errstate(all="ignore"):
         if dtype in INTEGERS and array.size and not np.can_cast(array.dtype, dtype._numpy):
             if array.dtype.kind == "f" and (broken := array[~np.isfinite(array) | (array != np.floor(array))]).size:
@@ -53,6 +69,8 @@ def _from_objects(op: str, array: HostArray, dtype: type[Plain]) -> HostArray:
     for value in array.flat:
         if getattr(value, "shape", None) == () and hasattr(value, "item"):
             value = value.item()
+        elif type(value).__name__ == "NAType":  # pandas itself gives NaN for it, but only from some columns
+            value = np.nan
         if isinstance(value, list | tuple | np.ndarray):
             raise _ragged(op)
         if not isinstance(value, numbers.Real):

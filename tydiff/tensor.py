@@ -77,6 +77,7 @@ class Tensor(Value, Generic[_S, _E, _D, _T]):
     __float__, __int__, __bool__, __index__ = reading.as_float, reading.as_int, reading.as_bool, reading.as_position
     __repr__, __format__, __len__, __iter__ = reading.described, reading.formatted, reading.length, reading.rows
     __array__, __dlpack__, __dlpack_device__ = reading.as_array, reading.as_dlpack, reading.dlpack_device
+    __jax_array__ = reading.as_jax
     __reduce__, __copy__, __deepcopy__ = reading.pickled, reading.copied, reading.copied
     __hash__ = object.__hash__
 

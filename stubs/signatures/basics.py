@@ -43,6 +43,7 @@ __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.
 __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None,
     dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> CapsuleType
 __dlpack_device__(self) -> tuple[int, int]
+__jax_array__(self) -> Any
 
 realize(self: <S>, shape: Sizes) -> <Sizes>
 astype(self: <S>, dtype: type[P]) -> <S: P>

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -100,6 +101,11 @@ def as_array(x: Value, dtype: Any = None, copy: bool | None = None) -> HostArray
     if view is None and copy is False:
         raise ValueError(f"asarray: the values are on {x._kernels.name}, so they must be copied; leave out copy=False")
     return np.array(numpy(x) if view is None else view, dtype, copy=False if copy is False else None)
+
+
+def as_jax(x: Value) -> Any:
+    """What `jnp.asarray(x)` calls. Without it JAX would take the tensor's dtype for one of NumPy's, and fail."""
+    return sys.modules["jax.numpy"].asarray(as_array(x))
 
 
 def as_dlpack(

@@ -1,0 +1,300 @@
+"""Data to and from other libraries and other processes. NumPy's own arrays are the oracle."""
+
+import array
+import copy
+import pickle
+from typing import Literal
+
+import numpy as np
+import pytest
+
+import tydiff
+from tests.support import need
+from tydiff import Const, Cpu, Dim, DtypeError, Index, ShapeError, TapeError, boolean, f32, f64, i64, u8
+
+NAMES = {"boolean": "bool"} | {
+    f"{kind[0]}{bits}": f"{kind}{bits}"
+    for kind, widths in {"float": (16, 32, 64), "int": (8, 16, 32, 64), "uint": (8, 16, 32, 64)}.items()
+    for bits in widths
+}
+every_dtype = pytest.mark.parametrize("name", NAMES)
+
+
+class Rows(Dim): ...
+
+
+class Three(Const[Literal[3]]): ...
+
+
+def values(name):
+    """A (4, 3) array that holds the dtype's extremes."""
+    dtype = np.dtype(NAMES[name])
+    data = (np.arange(12) % (2 if dtype.kind == "b" else 12)).astype(dtype)
+    if dtype.kind == "f":
+        data[:4] = -0.0, np.nan, -np.inf, np.finfo(dtype).max
+    elif dtype.kind != "b":
+        data[:2] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return data.reshape(4, 3)
+
+
+def layouts(dev, name):
+    """Tensors that are views of every kind, each beside the array that it should equal."""
+    data = values(name)
+    x = dev.tensor(data, dtype=getattr(tydiff, name))
+    yield x, data
+    yield x.transpose(), data.T
+    yield x[1::2, 1:], data[1::2, 1:]
+    yield x.flip(0), data[::-1]
+    yield x[0].broadcast(2, 0), np.stack([data[0]] * 2)
+    yield x[:0], data[:0]
+    yield x[:, :0], data[:, :0]
+    yield x[0, 1], data[0, 1, ...]
+
+
+def assert_same(got, expected):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    assert got.tobytes() == expected.tobytes()
+
+
+@pytest.fixture
+def jax():
+    jax = need("jax")
+    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
+        yield jax
+
+
+@every_dtype
+def test_numpy_reads_every_layout(dev, name):
+    for x, expected in layouts(dev, name):
+        for read in (np.asarray, np.array, tydiff.Tensor.numpy, lambda x: np.from_dlpack(x.to(Cpu()))):
+            assert_same(read(x), expected)
+
+
+@every_dtype
+def test_torch_reads_every_layout(name):
+    torch = need("torch")
+    for x, expected in layouts(Cpu(), name):
+        assert_same(torch.from_dlpack(x).numpy(), expected)
+
+
+@every_dtype
+def test_jax_reads_every_layout(jax, name):
+    for x, expected in layouts(Cpu(), name):
+        assert_same(np.asarray(jax.numpy.from_dlpack(x)), expected)
+        assert_same(np.asarray(jax.numpy.asarray(x)), expected)
+
+
+def assert_goes_in(dev, source, expected, name):
+    dtype = getattr(tydiff, name)
+    assert_same(dev.tensor(source, dtype=dtype).numpy(), expected)
+    assert_same(dev.from_dlpack(source, expected.shape, dtype).numpy(), expected)
+
+
+@every_dtype
+def test_numpy_arrays_go_in(dev, name):
+    data = values(name)
+    unaligned = np.frombuffer(b"\0" + data.tobytes(), data.dtype, offset=1).reshape(data.shape)
+    swapped = data.astype(data.dtype.newbyteorder())
+    for source in (data, data.T, data[::-1, ::2], np.broadcast_to(data, (2, 4, 3)), data[:0], data[0, 1, ...]):
+        assert_goes_in(dev, source, source, name)
+    for source in (unaligned, swapped):
+        assert_goes_in(dev, source, data, name)
+
+
+@every_dtype
+def test_torch_tensors_go_in(dev, name):
+    data = need("torch").from_numpy(values(name))
+    for source in (data, data.T, data[1::2, 1:], data.expand(2, 4, 3), data[:0], data[0, 1]):
+        assert_goes_in(dev, source, source.numpy(), name)
+
+
+@every_dtype
+def test_jax_arrays_go_in(dev, jax, name):
+    data = values(name)
+    for expected in (data, data[:0], data[0, 1, ...]):
+        assert_goes_in(dev, jax.numpy.asarray(expected), expected, name)
+
+
+@every_dtype
+def test_tensors_go_in(dev, name):
+    for source, expected in layouts(Cpu(), name):
+        assert_goes_in(dev, source, expected, name)
+
+
+class OnlyDlpack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@every_dtype
+def test_an_object_that_has_only_dlpack_goes_in_as_a_copy(dev, name):
+    source = values(name)
+    for view in (source, source.T, source[::-1], source[:0], source[0, 1, ...]):
+        assert_goes_in(dev, OnlyDlpack(view), view, name)
+    x = dev.from_dlpack(OnlyDlpack(source), (4, 3), getattr(tydiff, name))
+    source.fill(1)
+    assert_same(x.numpy(), values(name))
+
+
+def test_an_import_takes_the_names_and_the_dtype_that_it_is_given(dev):
+    torch = need("torch")
+    x = dev.from_dlpack(torch.arange(6).reshape(2, 3), (Rows(2), Three()))
+    assert (x.dtype, [type(dim) for dim in x.shape], x.tolist()) == (f32, [Rows, Three], [[0, 1, 2], [3, 4, 5]])
+    with pytest.raises(ShapeError, match=r"from_dlpack.*\(2, 3\)"):
+        dev.from_dlpack(torch.zeros(2, 3), (3, 2))
+    with pytest.raises(DtypeError, match="u8 can't hold 256"):
+        dev.from_dlpack(torch.tensor([1, 256]), (2,), u8)
+    with pytest.raises(DtypeError, match=r"i64 can't hold 1\.5"):
+        dev.from_dlpack(torch.tensor([1.5]), (1,), i64)
+
+
+def test_bfloat16_goes_in_from_jax(dev, jax):
+    source = jax.numpy.asarray([1.5, -3.0], jax.numpy.bfloat16)
+    assert_goes_in(dev, source, np.array([1.5, -3.0], np.float32), "f32")
+
+
+def test_a_lazily_negated_torch_tensor_keeps_its_sign(dev):
+    source = need("torch").tensor([1 + 2j]).conj().imag
+    assert source.is_neg()
+    assert_goes_in(dev, source, np.array([-2.0], np.float32), "f32")
+
+
+def test_what_cannot_go_in_names_the_cause(dev):
+    torch = need("torch")
+    causes = {
+        "detach": torch.ones(2, requires_grad=True),
+        "complex": torch.ones(2, dtype=torch.complex64),
+        "(?i)bfloat16": torch.ones(2, dtype=torch.bfloat16),
+        "(?i)strided|sparse": torch.ones(2).to_sparse(),
+        "meta": torch.ones(2, device="meta"),
+    }
+    for cause, source in causes.items():
+        with pytest.raises(DtypeError, match=f"{cause}"):
+            dev.tensor(source)
+        with pytest.raises(DtypeError, match=f"{cause}"):
+            dev.from_dlpack(source, (2,))
+    with pytest.raises(DtypeError, match=r"use tensor\(data\)"):
+        dev.from_dlpack([1.0], (1,))
+
+
+def test_changing_a_source_leaves_the_tensor_and_its_pending_pass(dev):
+    torch = need("torch")
+    for source in (np.full(1, 3, np.float32), torch.full((1,), 3.0)):
+        tensors = [dev.tensor(source), dev.from_dlpack(source, (1,))]
+        pending = [x.leaky_trace().square().sum() for x in tensors]
+        source[0] = 10
+        assert [(x.item(), loss.backward().get(x).item()) for x, loss in zip(tensors, pending)] == [(3, 6)] * 2
+
+
+def test_changing_an_export_leaves_the_tensor():
+    torch = need("torch")
+    x = Cpu().tensor([3.0])
+    for export in (x.numpy(), np.array(x), torch.from_dlpack(x), torch.asarray(x), torch.tensor(x)):
+        export[0] = 10
+    assert x.item() == 3
+
+
+def test_asarray_is_a_view_that_cannot_be_made_writable():
+    x = Cpu().tensor([3.0])
+    view = np.asarray(x, copy=False)
+    assert np.shares_memory(view, np.asarray(x))
+    with pytest.raises(ValueError, match="read-only"):
+        view[0] = 10
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        view.flags.writeable = True
+
+
+def test_a_request_for_no_copy_is_refused_where_one_is_needed():
+    x = Cpu().tensor([3.0])
+    with pytest.raises(BufferError, match="immutable"):
+        x.__dlpack__(copy=False)
+    with pytest.raises(ValueError, match="copy"):
+        np.asarray(x, np.float64, copy=False)
+    assert np.asarray(x, np.float64).dtype == np.float64
+
+
+def test_lists_and_buffers_go_in(dev):
+    x = dev.tensor([1.0, 2.0])
+    for source in ([1, 2], (1.0, 2), range(1, 3), array.array("h", [1, 2]), bytearray([1, 2]), [x[0], np.int8(2)]):
+        assert dev.tensor(source).tolist() == [1, 2]
+    assert dev.tensor([x, np.array([3, 4]), [5, 6]]).tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert dev.tensor([[], []]).shape == (2, 0)
+
+
+def test_pandas_columns_go_in_by_position(dev):
+    pd = need("pandas")
+    for kind in ("int64", "float32", "Int64", "UInt8", "Float64", "category", "object", "Sparse[int]"):
+        column = pd.Series([3, 0, 2], index=[2, 1, 0], dtype=kind)
+        assert dev.tensor(column, (Three(),), i64).tolist() == [3, 0, 2]
+        assert dev.tensor(column).tolist() == [3, 0, 2]
+    assert dev.tensor(pd.Series([2**62 + 1], dtype="Int64"), dtype=i64).item() == 2**62 + 1
+    frame = pd.DataFrame({"a": [1, 2], "b": pd.array([0.5, 1.5], "Float64"), "c": [True, False]})
+    assert dev.tensor(frame).tolist() == [[1, 0.5, 1], [2, 1.5, 0]]
+    assert pd.DataFrame(dev.tensor(frame).numpy()).shape == (2, 3)
+
+
+@pytest.mark.parametrize("kind", ["Int64", "Float32", "boolean", "category"])
+def test_a_missing_value_is_nan_in_floats_and_an_error_elsewhere(dev, kind):
+    pd = need("pandas")
+    column = pd.Series([1, None], dtype=kind)
+    np.testing.assert_array_equal(dev.tensor(column, dtype=f64).numpy(), [1, np.nan])
+    if kind != "category":  # pandas itself casts this frame to integers, with a warning
+        np.testing.assert_array_equal(dev.tensor(pd.DataFrame({"a": column, "b": 2})).numpy(), [[1, 2], [np.nan, 2]])
+    for dtype in (i64, boolean):
+        with pytest.raises(DtypeError, match=f"{dtype} can't hold nan"):
+            dev.tensor(column, dtype=dtype)
+
+
+def test_pandas_text_and_dates_are_refused(dev):
+    pd = need("pandas")
+    for cause, column in {"str": pd.Series(["1"]), "dates": pd.Series(pd.to_datetime(["2020-01-01"]))}.items():
+        with pytest.raises(DtypeError, match=cause):
+            dev.tensor(column)
+
+
+def through_pickle(thing):
+    return pickle.loads(pickle.dumps(thing))
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_dims_keep_their_names(protocol):
+    for dim in (Rows(5), Three(), Rows(2) * Three(), Rows(2) + 1):
+        for twin in (pickle.loads(pickle.dumps(dim, protocol)), copy.copy(dim), copy.deepcopy(dim)):
+            assert (type(twin), twin, repr(twin)) == (type(dim), dim, repr(dim))
+
+
+@every_dtype
+def test_tensors_pickle(name):
+    for x, expected in layouts(Cpu(), name):
+        twin = through_pickle(x)
+        assert twin.dtype is x.dtype
+        assert_same(twin.numpy(), expected)
+
+
+def test_a_pickle_keeps_names_and_indices_and_holds_only_the_view():
+    x = Cpu().zeros((Rows(10_000), Three()))
+    best = through_pickle(x.argmax())
+    assert (type(best.shape[0]), best.dtype) == (Rows, Index(Three()))
+    assert len(pickle.dumps(x[0])) < 1000
+
+
+def test_a_tensor_does_not_share_a_pickles_outside_buffers():
+    buffers = []
+    data = pickle.dumps(Cpu().tensor([3.0]), 5, buffer_callback=buffers.append)
+    received = [bytearray(buffer) for buffer in buffers]
+    x = pickle.loads(data, buffers=received)
+    received[0][:] = bytes(4)
+    assert x.item() == 3
+
+
+def test_a_tape_does_not_pickle():
+    loss = Cpu().tensor(1.0).leaky_trace()
+    for thing, fix in ((loss, "detach"), (loss.backward(), "get")):
+        with pytest.raises(TapeError, match=fix):
+            pickle.dumps(thing)
+
+
+def test_a_pickled_device_goes_on_with_the_same_draws():
+    dev = Cpu(seed=1)
+    dev.sample_normal((3,))
+    assert through_pickle(dev).sample_normal((3,)).tolist() == dev.sample_normal((3,)).tolist()
