@@ -1,4 +1,3 @@
-import os
 import zlib
 
 import pytest
@@ -9,15 +8,13 @@ from tydiff.errors import DeviceError
 from . import stand_in
 
 
-@pytest.fixture(params=["stand_in", "gpu"])
+@pytest.fixture(params=["stand_in", "cuda"])
 def k(request):
     """The kernel set of a GPU."""
     if request.param == "stand_in":
         with stand_in.installed(zlib.crc32(request.node.name.encode())):
             yield cuda_kernels(0)
         return
-    if os.environ.get(stand_in.build.SANITIZE):
-        pytest.skip("the sanitizer checks the shim alone")
     try:
         kernels = cuda_kernels(0)
     except DeviceError as error:

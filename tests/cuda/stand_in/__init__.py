@@ -30,11 +30,14 @@ def _module(name, **members):
 
 
 _runtime = _module(
-    "cupy.cuda.runtime", **_named(_cuda.CUDARuntimeError, _cuda.getDevice, _cuda.getDeviceCount, _cuda.driverGetVersion)
+    "cupy.cuda.runtime",
+    **_named(
+        _cuda.CUDARuntimeError, _cuda.getDevice, _cuda.getDeviceCount, _cuda.getDeviceProperties, _cuda.driverGetVersion
+    ),
 )
 _driver = _module("cupy.cuda.driver", **_named(_cuda.CUDADriverError))
 _cuda_module = _module("cupy.cuda", runtime=_runtime, driver=_driver, **_named(_cuda.Device, _cuda.get_current_stream))
-_members = arrays.UFUNCS | _named(arrays.ndarray, launch.RawKernel, *arrays.FUNCTIONS)
+_members = arrays.UFUNCS | _named(arrays.ndarray, launch.RawKernel, _cuda.get_default_memory_pool, *arrays.FUNCTIONS)
 _cupy = _module("cupy", __version__="14.2.0", cuda=_cuda_module, **_members)
 
 MODULES = {module.__name__: module for module in (_cupy, _cuda_module, _runtime, _driver)}

@@ -104,6 +104,7 @@ class ndarray:
         return _GPU, self._ordinal
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        data(self)  # CuPy orders the export after the current device's stream, whichever device holds the array
         if dl_device == (_HOST, 0) and copy is not False:
             return self.get().__dlpack__(max_version=max_version)
         if copy or dl_device not in (None, self.__dlpack_device__()):
@@ -178,6 +179,8 @@ def _ufunc(name):
             for x in operands:
                 if type(x) in _NUMBERS:
                     arrays[0].dtype.type(x)  # the host converts it, and may warn
+        if any(type(x) is int and not -(2**63) <= x < 2**64 for x in operands):
+            raise OverflowError("CuPy packs a Python int into 64 bits")
         values = [x if type(x) in _NUMBERS else x._data for x in operands]
         if out is None:
             return _new(on_gpu(function, *values, order="C"))
@@ -245,7 +248,8 @@ def asarray(a):
 def from_dlpack(array):
     if array.__dlpack_device__()[0] != _GPU:
         raise TypeError("CPU arrays cannot be directly imported to CuPy")
-    return array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
+    with Device(array.__dlpack_device__()[1]):
+        return array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
 
 
 def copyto(dst, src, *, where=None):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import threading
+from types import SimpleNamespace
 
 
 class OutOfMemoryError(MemoryError):
@@ -88,5 +89,14 @@ def getDeviceCount():
     return machine.gpus
 
 
+def getDeviceProperties(device):
+    return {"name": b"the stand-in"}
+
+
 def driverGetVersion():
     return machine.driver_version
+
+
+def get_default_memory_pool():
+    """The benchmark asks it for a peak. Here nothing is pooled."""
+    return SimpleNamespace(free_all_blocks=lambda: None, total_bytes=lambda: 0)

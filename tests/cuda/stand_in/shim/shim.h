@@ -156,7 +156,9 @@ template <class T> struct Code {
     }
 };
 template <class T> struct Code<T*> { static char* write(char* out) { return *out = '*', Code<T>::write(out + 1); } };
-template <class T> struct Code<const T*> { static char* write(char* out) { return *out = '&', Code<T>::write(out + 1); } };
+template <class T> struct Code<const T*> {
+    static char* write(char* out) { return *out = '&', Code<T>::write(out + 1); }
+};
 
 template <class... Parameters> void describe(void (*)(Parameters...), char* out) {
     ((out = Code<Parameters>::write(out)), ...);
@@ -179,9 +181,9 @@ template <class... Parameters> void unpack(void (*kernel)(Parameters...), const 
 
 }  // namespace shim
 
-#define EXPORT(kernel)                                                                                               \
-    extern "C" void describe_##kernel(char* out) { shim::describe(kernel, out); }                                    \
-    extern "C" int launch_##kernel(const char* packed, unsigned blocks, unsigned threads, shim::Word seed) {         \
+#define EXPORT(kernel)                                                                                                \
+    extern "C" void describe_##kernel(char* out) { shim::describe(kernel, out); }                                     \
+    extern "C" int launch_##kernel(const char* packed, unsigned blocks, unsigned threads, shim::Word seed) {          \
         return shim::run_grid([](const char* bytes) { shim::unpack(kernel, bytes); }, packed, blocks, threads, seed); \
     }
 

@@ -32,14 +32,14 @@ INLINE Offsets locate(const Layout& layout, i64 i) {
 }
 
 // It moves bits, so one kernel serves each width. A null side stands for `number`.
-#define CHOOSE(T)                                                                                        \
-    KERNEL choose_##T(T* out, const boolean* mask, const T* a, const T* b, T number, Layout layout) {   \
-        FOR_EACH(i, layout.count) {                                                                      \
-            Offsets at = locate(layout, i);                                                              \
-            T if_true = a ? a[at.of[1]] : number;                                                        \
-            T if_false = b ? b[at.of[2]] : number;                                                       \
-            out[i] = mask[at.of[0]] ? if_true : if_false;                                                \
-        }                                                                                                \
+#define CHOOSE(T)                                                                                     \
+    KERNEL choose_##T(T* out, const boolean* mask, const T* a, const T* b, T number, Layout layout) { \
+        FOR_EACH(i, layout.count) {                                                                   \
+            Offsets at = locate(layout, i);                                                           \
+            T if_true = a ? a[at.of[1]] : number;                                                     \
+            T if_false = b ? b[at.of[2]] : number;                                                    \
+            out[i] = mask[at.of[0]] ? if_true : if_false;                                             \
+        }                                                                                             \
     }
 EACH_UNSIGNED(CHOOSE)
 
@@ -61,33 +61,33 @@ template <class W> INLINE W gelu_tanh_slope(W x) {
     return gate + x * gate * (W(1) - gate) * (x * x * W(3 * CUBIC * TANH_SCALE) + W(TANH_SCALE));
 }
 
-#define UNARY(name, T, result)                                    \
-    KERNEL name##_##T(T* out, const T* xs, Layout layout) {       \
-        FOR_EACH(i, layout.count) {                               \
-            Wide<T> x = widen(xs[locate(layout, i).of[0]]);       \
-            out[i] = T(result);                                   \
-        }                                                         \
+#define UNARY(name, T, result)                              \
+    KERNEL name##_##T(T* out, const T* xs, Layout layout) { \
+        FOR_EACH(i, layout.count) {                         \
+            Wide<T> x = widen(xs[locate(layout, i).of[0]]); \
+            out[i] = T(result);                             \
+        }                                                   \
     }
 
-#define BACKWARD(name, T, result)                                            \
-    KERNEL name##_##T(T* out, const T* gs, const T* xs, Layout layout) {     \
-        FOR_EACH(i, layout.count) {                                          \
-            Offsets at = locate(layout, i);                                  \
-            Wide<T> g = widen(gs[at.of[0]]), x = widen(xs[at.of[1]]);        \
-            out[i] = T(result);                                              \
-        }                                                                    \
+#define BACKWARD(name, T, result)                                        \
+    KERNEL name##_##T(T* out, const T* gs, const T* xs, Layout layout) { \
+        FOR_EACH(i, layout.count) {                                      \
+            Offsets at = locate(layout, i);                              \
+            Wide<T> g = widen(gs[at.of[0]]), x = widen(xs[at.of[1]]);    \
+            out[i] = T(result);                                          \
+        }                                                                \
     }
 
-#define ACTIVATIONS(T)                                                       \
-    UNARY(erf, T, erf(x))                                                    \
-    UNARY(sigmoid, T, sigmoid(x))                                            \
-    UNARY(gelu_erf, T, x * erf_gate(x))                                      \
-    UNARY(gelu_tanh, T, x * tanh_gate(x))                                    \
-    BACKWARD(chain, T, chain(g, x))                                          \
-    BACKWARD(absorb, T, absorb(g, x))                                        \
-    BACKWARD(relu_backward, T, x <= 0 ? 0 : g)                               \
-    BACKWARD(tanh_backward, T, chain(g, 1 - x * x))                          \
-    BACKWARD(sigmoid_backward, T, chain(g, x * (1 - x)))                     \
-    BACKWARD(gelu_erf_backward, T, chain(g, gelu_erf_slope(saturate(x))))    \
+#define ACTIVATIONS(T)                                                    \
+    UNARY(erf, T, erf(x))                                                 \
+    UNARY(sigmoid, T, sigmoid(x))                                         \
+    UNARY(gelu_erf, T, x * erf_gate(x))                                   \
+    UNARY(gelu_tanh, T, x * tanh_gate(x))                                 \
+    BACKWARD(chain, T, chain(g, x))                                       \
+    BACKWARD(absorb, T, absorb(g, x))                                     \
+    BACKWARD(relu_backward, T, x <= 0 ? 0 : g)                            \
+    BACKWARD(tanh_backward, T, chain(g, 1 - x * x))                       \
+    BACKWARD(sigmoid_backward, T, chain(g, x * (1 - x)))                  \
+    BACKWARD(gelu_erf_backward, T, chain(g, gelu_erf_slope(saturate(x)))) \
     BACKWARD(gelu_tanh_backward, T, chain(g, gelu_tanh_slope(saturate(x))))
 EACH_FLOAT(ACTIVATIONS)

@@ -2,12 +2,13 @@
 
 #include "common.cuh"
 
-// What all the steps share: p becomes kept * p - distance * direction, and the direction comes from sign * g + decay * p.
+// In every step p becomes kept * p - distance * direction, and the direction comes from sign * g + decay * p.
 struct Descent {
     i64 count;
     f64 sign, decay, kept, distance;
 
-    template <class T, class Direction> INLINE void run(T* out, const T* p, const Wide<T>* g, Direction direction) const {
+    template <class T, class Direction>
+    INLINE void run(T* out, const T* p, const Wide<T>* g, Direction direction) const {
         typedef Wide<T> W;
         FOR_EACH(i, count) {
             W value = widen(p[i]), slope = W(sign) * g[i];
@@ -24,28 +25,28 @@ template <class W> INLINE W blend(W& state, f64 kept, W value, f64 taken) {
 #define STEP(T) T* out, const T* p, const Wide<T>* gs, i64 count, f64 sign, f64 decay, f64 kept, f64 distance
 #define DESCEND Descent{count, sign, decay, kept, distance}.run
 
-#define OPTIMIZERS(T)                                                                                                \
-    KERNEL sgd_##T(STEP(T), Wide<T>* velocity, f64 momentum, f64 dampening, bool nesterov) {                         \
-        DESCEND(out, p, gs, [=](i64 i, Wide<T> g) {                                                                  \
-            if (!velocity) return g;                                                                                 \
-            Wide<T> speed = blend(velocity[i], momentum, g, 1 - dampening);                                          \
-            return nesterov ? g + speed * Wide<T>(momentum) : speed;                                                 \
-        });                                                                                                          \
-    }                                                                                                                \
-    KERNEL adam_##T(STEP(T), Wide<T>* mean, Wide<T>* power, Wide<T>* peak, f64 beta1, f64 beta2, f64 correction,     \
-                    f64 eps) {                                                                                       \
-        DESCEND(out, p, gs, [=](i64 i, Wide<T> g) {                                                                  \
-            Wide<T> spread = blend(power[i], beta2, g * g, 1 - beta2);                                               \
-            if (peak) spread = peak[i] = peak[i] > spread ? peak[i] : spread;                                        \
-            return blend(mean[i], beta1, g, 1 - beta1) / (sqrt(spread) * Wide<T>(correction) + Wide<T>(eps));        \
-        });                                                                                                          \
-    }                                                                                                                \
+#define OPTIMIZERS(T)                                                                                                 \
+    KERNEL sgd_##T(STEP(T), Wide<T>* velocity, f64 momentum, f64 dampening, bool nesterov) {                          \
+        DESCEND(out, p, gs, [=](i64 i, Wide<T> g) {                                                                   \
+            if (!velocity) return g;                                                                                  \
+            Wide<T> speed = blend(velocity[i], momentum, g, 1 - dampening);                                           \
+            return nesterov ? g + speed * Wide<T>(momentum) : speed;                                                  \
+        });                                                                                                           \
+    }                                                                                                                 \
+    KERNEL adam_##T(STEP(T), Wide<T>* mean, Wide<T>* power, Wide<T>* peak, f64 beta1, f64 beta2, f64 correction,      \
+                    f64 eps) {                                                                                        \
+        DESCEND(out, p, gs, [=](i64 i, Wide<T> g) {                                                                   \
+            Wide<T> spread = blend(power[i], beta2, g * g, 1 - beta2);                                                \
+            if (peak) spread = peak[i] = peak[i] > spread ? peak[i] : spread;                                         \
+            return blend(mean[i], beta1, g, 1 - beta1) / (sqrt(spread) * Wide<T>(correction) + Wide<T>(eps));         \
+        });                                                                                                           \
+    }                                                                                                                 \
     KERNEL rmsprop_##T(STEP(T), Wide<T>* power, Wide<T>* mean, Wide<T>* velocity, f64 alpha, f64 momentum, f64 eps) { \
-        DESCEND(out, p, gs, [=](i64 i, Wide<T> g) {                                                                  \
-            Wide<T> variance = blend(power[i], alpha, g * g, 1 - alpha);                                             \
-            Wide<T> centre = mean ? blend(mean[i], alpha, g, 1 - alpha) : 0;                                         \
-            Wide<T> direction = g / (sqrt(variance - centre * centre) + Wide<T>(eps));                               \
-            return velocity ? blend(velocity[i], momentum, direction, 1) : direction;                                \
-        });                                                                                                          \
+        DESCEND(out, p, gs, [=](i64 i, Wide<T> g) {                                                                   \
+            Wide<T> variance = blend(power[i], alpha, g * g, 1 - alpha);                                              \
+            Wide<T> centre = mean ? blend(mean[i], alpha, g, 1 - alpha) : 0;                                          \
+            Wide<T> direction = g / (sqrt(variance - centre * centre) + Wide<T>(eps));                                \
+            return velocity ? blend(velocity[i], momentum, direction, 1) : direction;                                 \
+        });                                                                                                           \
     }
 EACH_FLOAT(OPTIMIZERS)

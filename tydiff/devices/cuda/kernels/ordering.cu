@@ -24,7 +24,7 @@ template <> struct Item<u64> {
     }
 };
 
-// Each row of n values is cut into pieces of `span`. The columns of a piece's best k, or of all it has if that is fewer,
+// Each row of n values is cut into pieces of `span`. The columns of a piece's best k, or of all if it has fewer,
 // go side by side into a row of the output, which has `width` places.
 struct Cut {
     i64 rows, n, span, k, width;
@@ -133,9 +133,9 @@ template <class T> INLINE void select_pieces(i64* columns, const T* x, const Cut
     piece.write(lane, best);
 }
 
-#define PIECES(name, T)                                                                                           \
-    KERNEL name##_##T(i64* columns, const T* x, i64 rows, i64 n, i64 span, i64 k, i64 width, bool descending) {   \
-        name(columns, x, Cut{rows, n, span, k, width, descending});                                               \
+#define PIECES(name, T)                                                                                         \
+    KERNEL name##_##T(i64* columns, const T* x, i64 rows, i64 n, i64 span, i64 k, i64 width, bool descending) { \
+        name(columns, x, Cut{rows, n, span, k, width, descending});                                             \
     }
 #define SORT_AND_SELECT(T) PIECES(sort_pieces, T) PIECES(select_pieces, T)
 EACH_DTYPE(SORT_AND_SELECT)
@@ -151,7 +151,7 @@ template <class T> INLINE bool row_precedes(const T* keys, i64 width, i64 a, i64
 // Merges neighbouring sorted runs of row numbers: each finds its place by bisecting the other run.
 template <class T> INLINE void merge_rows(i64* merged, const i64* order, const T* keys, i64 count, i64 width, i64 run) {
     FOR_EACH(i, count) {
-        i64 own = i / run * run, other = lesser(own ^ run, count);
+        i64 own = i / run * run, other = own ^ run;
         i64 low = other, high = lesser(other + run, count);
         while (low < high) {
             i64 middle = low + (high - low) / 2;
@@ -162,8 +162,8 @@ template <class T> INLINE void merge_rows(i64* merged, const i64* order, const T
     }
 }
 
-#define MERGE_ROWS(T)                                                                                       \
-    KERNEL merge_rows_##T(i64* merged, const i64* order, const T* keys, i64 count, i64 width, i64 run) {    \
-        merge_rows(merged, order, keys, count, width, run);                                                 \
+#define MERGE_ROWS(T)                                                                                    \
+    KERNEL merge_rows_##T(i64* merged, const i64* order, const T* keys, i64 count, i64 width, i64 run) { \
+        merge_rows(merged, order, keys, count, width, run);                                              \
     }
 EACH_SIGNED(MERGE_ROWS)

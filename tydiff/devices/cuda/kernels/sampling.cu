@@ -22,11 +22,11 @@ template <class W> INLINE W normal(u64 radial, u64 angular) {
     return sqrt(W(-2) * log(inside)) * cos(W(6.283185307179586) * fraction<W>(angular));
 }
 
-#define SAMPLING(T)                                                                                          \
-    KERNEL uniform_##T(T* out, i64 count, i64 seed) {                                                        \
-        FOR_EACH(i, count) out[i] = T(fraction<T>(random_word(seed, i)));                                    \
-    }                                                                                                        \
-    KERNEL normal_##T(T* out, i64 count, i64 seed) {                                                         \
+#define SAMPLING(T)                                                                                             \
+    KERNEL uniform_##T(T* out, i64 count, i64 seed) {                                                           \
+        FOR_EACH(i, count) out[i] = T(fraction<T>(random_word(seed, i)));                                       \
+    }                                                                                                           \
+    KERNEL normal_##T(T* out, i64 count, i64 seed) {                                                            \
         FOR_EACH(i, count) out[i] = T(normal<Wide<T>>(random_word(seed, 2 * i), random_word(seed, 2 * i + 1))); \
     }
 EACH_FLOAT(SAMPLING)

@@ -15,15 +15,17 @@ struct Place {
     }
 
     // The offset of the same outer and inner place, in an array whose middle axis has `size` slices.
-    INLINE i64 moved_to(i64 slice, i64 size, i64 inner_size) const { return (outer * size + slice) * inner_size + inner; }
+    INLINE i64 moved_to(i64 slice, i64 size, i64 inner_size) const {
+        return (outer * size + slice) * inner_size + inner;
+    }
 };
 
-#define TAKE(T)                                                                                          \
-    KERNEL take_##T(T* out, const T* x, const i64* index, i64 outer, i64 n, i64 count, i64 inner) {      \
-        FOR_EACH(i, outer * count * inner) {                                                             \
-            Place at(i, count, inner);                                                                   \
-            out[i] = x[at.moved_to(index[at.middle], n, inner)];                                         \
-        }                                                                                                \
+#define TAKE(T)                                                                                     \
+    KERNEL take_##T(T* out, const T* x, const i64* index, i64 outer, i64 n, i64 count, i64 inner) { \
+        FOR_EACH(i, outer * count * inner) {                                                        \
+            Place at(i, count, inner);                                                              \
+            out[i] = x[at.moved_to(index[at.middle], n, inner)];                                    \
+        }                                                                                           \
     }
 EACH_UNSIGNED(TAKE)
 
@@ -107,16 +109,16 @@ template <class T> INLINE T combine(T start, const T* updates, const Groups& gro
     return updates[run.update(groups, run.end - 1)];
 }
 
-#define SCATTER(T)                                                                                                   \
-    KERNEL scatter_##T(T* x, const T* updates, i64 op, const i64* targets, const i64* order, i64 outer, i64 n,       \
-                       i64 count, i64 inner) {                                                                       \
-        Groups groups{targets, order, outer, n, count, inner};                                                       \
-        FOR_EACH(i, outer * groups.slots() * inner) {                                                                \
-            Run run(groups, i);                                                                                      \
-            if (run.first == run.end) continue;                                                                      \
-            T& element = x[run.element(groups)];                                                                     \
-            element = combine(element, updates, groups, run, op);                                                    \
-        }                                                                                                            \
+#define SCATTER(T)                                                                                             \
+    KERNEL scatter_##T(T* x, const T* updates, i64 op, const i64* targets, const i64* order, i64 outer, i64 n, \
+                       i64 count, i64 inner) {                                                                 \
+        Groups groups{targets, order, outer, n, count, inner};                                                 \
+        FOR_EACH(i, outer * groups.slots() * inner) {                                                          \
+            Run run(groups, i);                                                                                \
+            if (run.first == run.end) continue;                                                                \
+            T& element = x[run.element(groups)];                                                               \
+            element = combine(element, updates, groups, run, op);                                              \
+        }                                                                                                      \
     }
 EACH_DTYPE(SCATTER)
 
@@ -136,22 +138,22 @@ template <class T> INLINE void other_factors(T* out, const T* updates, const Gro
     }
 }
 
-#define OTHER_FACTORS(T)                                                                                             \
-    KERNEL other_factors_##T(T* out, const T* updates, const i64* targets, const i64* order, i64 outer, i64 n,       \
-                             i64 count, i64 inner) {                                                                 \
-        other_factors(out, updates, Groups{targets, order, outer, n, count, inner});                                 \
+#define OTHER_FACTORS(T)                                                                                       \
+    KERNEL other_factors_##T(T* out, const T* updates, const i64* targets, const i64* order, i64 outer, i64 n, \
+                             i64 count, i64 inner) {                                                           \
+        other_factors(out, updates, Groups{targets, order, outer, n, count, inner});                           \
     }
 OTHER_FACTORS(f32)
 OTHER_FACTORS(f64)
 
 // No index repeats, so nothing needs sorting.
-#define ADD_DISTINCT(T)                                                                                              \
-    KERNEL add_distinct_##T(T* x, const T* updates, const i64* index, i64 outer, i64 n, i64 count, i64 inner) {      \
-        FOR_EACH(i, outer * count * inner) {                                                                         \
-            Place at(i, count, inner);                                                                               \
-            T& element = x[at.moved_to(index[at.middle], n, inner)];                                                 \
-            element = T(widen(element) + widen(updates[i]));                                                         \
-        }                                                                                                            \
+#define ADD_DISTINCT(T)                                                                                         \
+    KERNEL add_distinct_##T(T* x, const T* updates, const i64* index, i64 outer, i64 n, i64 count, i64 inner) { \
+        FOR_EACH(i, outer * count * inner) {                                                                    \
+            Place at(i, count, inner);                                                                          \
+            T& element = x[at.moved_to(index[at.middle], n, inner)];                                            \
+            element = T(widen(element) + widen(updates[i]));                                                    \
+        }                                                                                                       \
     }
 EACH_FLOAT(ADD_DISTINCT)
 
