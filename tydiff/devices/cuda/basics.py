@@ -54,6 +54,9 @@ class BasicCudaKernels(ArrayKernels):
         element = np.full((), value, dtype)
         return self._xp.full(shape, element[()], dtype) if any(element.tobytes()) else self._gpu.zeros(shape, dtype)
 
+    def working_bytes(self) -> int:
+        return 2**28  # a GPU wants few, large launches rather than pieces that fit a cache
+
     def synchronize(self) -> None:
         self._gpu.device.synchronize()
 
