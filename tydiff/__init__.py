@@ -1,6 +1,6 @@
 """Tensors and autodiff in which a wrong shape, dtype, device or tape is a type error."""
 
-from . import losses, nn, testing
+from . import data, losses, nn, optim, testing
 from .creation import Cpu, Cuda, Device, default_device
 from .custom import custom_op
 from .debugging import detect_nan
@@ -9,7 +9,7 @@ from .errors import CheckpointError, DeviceError, DtypeError, NanError, ShapeErr
 from .functional import grad, hvp, jvp, value_and_grad, vjp
 from .shapes import Add, Const, Dim, Mul, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6
 from .tape import Gradients, NoneTape, OwnedTape
-from .tensor import Tensor, concat, stack
+from .tensor import Tensor, concat, einsum, stack
 
 __version__ = "0.1.0"
 
@@ -46,8 +46,10 @@ __all__ = [
     "boolean",
     "concat",
     "custom_op",
+    "data",
     "default_device",
     "detect_nan",
+    "einsum",
     "f16",
     "f32",
     "f64",
@@ -60,6 +62,7 @@ __all__ = [
     "jvp",
     "losses",
     "nn",
+    "optim",
     "stack",
     "testing",
     "u8",

@@ -1,5 +1,155 @@
-"""Loss functions. Checkers read their signatures from `losses.pyi`."""
+"""Loss functions. Checkers read their signatures from `losses.pyi`.
 
-from .ops.losses import cross_entropy, soft_cross_entropy
+A prediction and its target have equal shapes. `reduction` is "mean", "sum" or "none", and f16 is worked in f32.
+"""
 
-__all__ = ["cross_entropy", "soft_cross_entropy"]
+from __future__ import annotations
+
+import math
+from typing import TypeAlias, TypeVar
+
+from .creation import Device
+from .dtypes import FLOATS, Float, f16, f32
+from .errors import ShapeError
+from .ops.arguments import option, tensor
+from .ops.core import same_device
+from .ops.losses import REDUCTIONS, cross_entropy, soft_cross_entropy
+from .shape_rules.elementwise import equal
+from .shape_rules.kinds import common, require
+from .tensor import Tensor
+
+__all__ = [
+    "binary_cross_entropy",
+    "cross_entropy",
+    "huber",
+    "kl_div",
+    "mae",
+    "mse",
+    "rmse",
+    "smooth_l1",
+    "soft_cross_entropy",
+]
+
+_T = TypeVar("_T")
+_Floats: TypeAlias = Tensor[tuple[int, ...], Float, Device, _T]
+_Scalar: TypeAlias = Tensor[tuple[()], Float, Device, _T]
+
+
+def _operands(op: str, prediction: _Floats[_T], target: _Floats[_T]) -> tuple[_Floats[_T], _Floats[_T]]:
+    """Both, checked, in the dtype that the loss is worked in."""
+    x, y = tensor(op, "the prediction", prediction), tensor(op, "the target", target)
+    require(op, x._dtype, FLOATS)
+    common(op, x._dtype, y._dtype)
+    equal(op, "the prediction", x._shape, "the target", y._shape)
+    same_device(op, x, y)
+    wide: type[Float] = f32
+    return (prediction.astype(wide), target.astype(wide)) if prediction.dtype is f16 else (prediction, target)
+
+
+def _reduced(op: str, terms: _Floats[_T], reduction: str, dtype: type[Float]) -> _Floats[_T] | _Scalar[_T]:
+    option(op, "reduction", reduction, REDUCTIONS)
+    loss = terms.mean() if reduction == "mean" else terms.sum() if reduction == "sum" else terms
+    return loss if terms.dtype is dtype else loss.astype(dtype)
+
+
+def mse(prediction: _Floats[_T], target: _Floats[_T], *, reduction: str = "mean") -> _Floats[_T] | _Scalar[_T]:
+    """The squared error.
+
+    >>> losses.mse(dev.tensor([1, 5]), dev.tensor([0, 2])).item()
+    5.0
+    """
+    x, y = _operands("mse", prediction, target)
+    return _reduced("mse", (x - y).square(), reduction, prediction.dtype)
+
+
+def rmse(prediction: _Floats[_T], target: _Floats[_T]) -> _Scalar[_T]:
+    """The root of the mean squared error. A perfect prediction has zero gradient.
+
+    >>> losses.rmse(dev.tensor([1, 7]), dev.tensor([0, 0])).item()
+    5.0
+    """
+    x, y = _operands("rmse", prediction, target)
+    mean = (x - y).square().mean()
+    return (mean == 0).choose(0, mean.sqrt()).astype(prediction.dtype)
+
+
+def mae(prediction: _Floats[_T], target: _Floats[_T], *, reduction: str = "mean") -> _Floats[_T] | _Scalar[_T]:
+    """The absolute error, whose gradient at 0 is 0.
+
+    >>> losses.mae(dev.tensor([1, 5]), dev.tensor([0, 8])).item()
+    2.0
+    """
+    x, y = _operands("mae", prediction, target)
+    return _reduced("mae", (x - y).abs(), reduction, prediction.dtype)
+
+
+def _huber(error: _Floats[_T], delta: float) -> _Floats[_T]:
+    size = error.abs()
+    return (size < delta).choose(error.square() * 0.5, (size - 0.5 * delta) * delta)
+
+
+def huber(
+    prediction: _Floats[_T], target: _Floats[_T], *, delta: float = 1.0, reduction: str = "mean"
+) -> _Floats[_T] | _Scalar[_T]:
+    """Half the squared error up to `delta`, and a line of slope `delta` beyond.
+
+    >>> losses.huber(dev.tensor([1, 5]), dev.tensor([0, 0]), delta=2, reduction="none").tolist()
+    [0.5, 8.0]
+    """
+    x, y = _operands("huber", prediction, target)
+    if not delta > 0:
+        raise ValueError(f"huber: delta must be above 0, got {delta}; for the absolute error use mae")
+    return _reduced("huber", _huber(x - y, delta), reduction, prediction.dtype)
+
+
+def smooth_l1(
+    prediction: _Floats[_T], target: _Floats[_T], *, beta: float = 1.0, reduction: str = "mean"
+) -> _Floats[_T] | _Scalar[_T]:
+    """`huber` with `delta=beta`, over `beta`, so that its slope ends at 1. With `beta=0` it is `mae`.
+
+    >>> losses.smooth_l1(dev.tensor([1, 5]), dev.tensor([0, 0]), beta=2, reduction="none").tolist()
+    [0.25, 4.0]
+    """
+    x, y = _operands("smooth_l1", prediction, target)
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1: beta must be 0 or more, got {beta}")
+    return _reduced("smooth_l1", _huber(x - y, beta) / beta if beta else (x - y).abs(), reduction, prediction.dtype)
+
+
+def kl_div(
+    log_probabilities: _Floats[_T], target: _Floats[_T], *, reduction: str = "mean"
+) -> _Floats[_T] | _Scalar[_T]:
+    """`target * (log(target) - log_probabilities)`, where a target of 0 adds 0 even against −inf.
+
+    As in PyTorch, "mean" is over all elements; "batchmean" divides the sum by the first axis, and is the divergence.
+
+    >>> losses.kl_div(dev.tensor([[0, -float("inf")]]), dev.tensor([[1, 0]]), reduction="batchmean").item()
+    0.0
+    """
+    x, y = _operands("kl_div", log_probabilities, target)
+    option("kl_div", "reduction", reduction, (*REDUCTIONS, "batchmean"))
+    impossible = y == 0
+    terms = y * impossible.choose(0, y.log() - x)
+    if reduction != "batchmean":
+        return _reduced("kl_div", terms, reduction, target.dtype)
+    if not terms.shape:
+        raise ShapeError("kl_div: 'batchmean' divides by the first axis, and a scalar has none; use 'sum'")
+    return (terms.sum() / len(terms)).astype(target.dtype)
+
+
+def _weighted(weight: _Floats[_T], cost: _Floats[_T]) -> _Floats[_T]:
+    """The product, in which a weight of 0 absorbs an infinite cost."""
+    return weight * cost.masked_fill((weight == 0) & (cost == math.inf), 0)
+
+
+def binary_cross_entropy(
+    logits: _Floats[_T], target: _Floats[_T], *, reduction: str = "mean"
+) -> _Floats[_T] | _Scalar[_T]:
+    """The cross entropy of `sigmoid(logits)` against probabilities. An infinite logit on the right side costs 0.
+
+    >>> f"{losses.binary_cross_entropy(dev.tensor([0, float('inf')]), dev.tensor([1, 1]), reduction='sum'):.3f}"
+    '0.693'
+    """
+    x, y = _operands("binary_cross_entropy", logits, target)
+    terms = _weighted(y, (-x).softplus()) + _weighted(1 - y, x.softplus())
+    return _reduced("binary_cross_entropy", terms, reduction, logits.dtype)

@@ -1,0 +1,189 @@
+"""The kinds of layer that `>>` chains, and the chain.
+
+A kind is a class whose `__call__` and `__rshift__` say, for checkers, what it takes and gives. At run time every chain
+is one flat `Sequential`, and `chain` checks the `Port`s where its layers meet.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Generic, NamedTuple, final, get_args, get_origin, overload
+
+from ..creation import Device
+from ..dtypes import Float
+from ..errors import DeviceError, DtypeError, ShapeError
+from ..shape_rules.dims import differ
+from ..shapes import Const, show_dim
+from ..tensor import Tensor
+from .generics import D2, D, E, F, In, M, N, Out, S, T, Ts
+from .module import Module
+
+
+class Port(NamedTuple):
+    """What a layer is known to take or give: a dim, on an axis. What is None is not checked until the call."""
+
+    dim: int
+    axis: int | None = -1
+    dtype: type[Float] | None = None
+    device: Device | None = None
+
+    @staticmethod
+    def of(dim: int, weight: Tensor[S, F, D2], axis: int | None = -1) -> Port:
+        return Port(dim, axis, weight.dtype, weight.device)
+
+
+class Chainable(Module, ABC):
+    """A module that maps one tensor to one tensor."""
+
+    def _takes(self) -> Port | None:
+        return None
+
+    def _gives(self, arriving: Port | None) -> Port | None:
+        """The output's port, where the layers before this one give `arriving`."""
+        return None
+
+
+class Layer(Chainable, Generic[In, Out, D, E]):
+    """A module that turns the last axis from `In` to `Out`, whatever axes come before it. Subclass it to use `>>`.
+
+    >>> class Twice(nn.Layer[int, int, Cpu]):
+    ...     def __call__(self, x):
+    ...         return x * 2
+    >>> (Twice() >> nn.ReLU() >> Twice())(dev.tensor([-1, 1])).tolist()
+    [0.0, 4.0]
+    """
+
+    @abstractmethod
+    def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, Out], E, D, T]: ...
+
+    @overload
+    def __rshift__(self, other: Layer[Out, M, D, E], /) -> Sequential[In, M, D, E]: ...
+    @overload
+    def __rshift__(self, other: Pointwise, /) -> Sequential[In, Out, D, E]: ...
+    def __rshift__(self, other: Chainable, /) -> Chainable:
+        return chain(self, other)
+
+    def _takes(self) -> Port | None:
+        return _declared(self, 0)
+
+    def _gives(self, arriving: Port | None) -> Port | None:
+        return _declared(self, 1)
+
+
+class Pointwise(Chainable):
+    """A module that keeps the type of any float tensor, as activations and dropout do. Subclass it to use `>>`.
+
+    >>> class Mish(nn.Pointwise):
+    ...     def __call__(self, x):
+    ...         return x * x.softplus().tanh()
+    >>> (nn.Linear(dev, 2, 3) >> Mish())(dev.ones((5, 2))).shape
+    (5, 3)
+    """
+
+    @abstractmethod
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]: ...
+
+    @overload
+    def __rshift__(self, other: Layer[N, M, D2, F], /) -> Sequential[N, M, D2, F]: ...
+    @overload
+    def __rshift__(self, other: Pointwise, /) -> Pointwise: ...
+    def __rshift__(self, other: Chainable, /) -> Chainable:
+        return chain(self, other)
+
+    def _gives(self, arriving: Port | None) -> Port | None:
+        return arriving
+
+
+@final
+class Sequential(Layer[In, Out, D, E]):
+    """Layers applied in turn: what `a >> b` gives. Chains of chains are flat, and their layers are named 0, 1, ….
+
+    For a checker the constructor takes layers that keep one dim, such as a list of blocks; chain others with `>>`.
+
+    >>> model = nn.Linear(dev, 4, 8) >> nn.ReLU() >> nn.Linear(dev, 8, 2, bias=False)
+    >>> list(model.parameters()), model[1]
+    (['0.weight', '0.bias', '2.weight'], ReLU())
+    """
+
+    _layers: tuple[Chainable, ...]
+
+    def __init__(self: Sequential[N, N, D2, F], *layers: Layer[N, N, D2, F] | Pointwise) -> None:
+        self._layers = _linked(layers)
+
+    def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, Out], E, D, T]:
+        y: object = x
+        for layer in self._layers:
+            assert callable(layer)
+            y = layer(y)
+        if not isinstance(y, Tensor):
+            raise TypeError(f">>: the last layer returned {type(y).__name__}; a layer in a chain returns one tensor")
+        return y
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._layers)
+
+    def __getitem__(self, place: int) -> Module:
+        if isinstance(place, slice):
+            raise TypeError("Sequential: a slice would have no type; keep that part of the chain under a name")
+        return self._layers[place]
+
+    def _members(self) -> Iterable[tuple[object, object]]:
+        return enumerate(self._layers)
+
+    def _takes(self) -> Port | None:
+        return next((layer._takes() for layer in self._layers if not isinstance(layer, Pointwise)), None)
+
+    def _gives(self, arriving: Port | None) -> Port | None:
+        for layer in self._layers:
+            arriving = layer._gives(arriving)
+        return arriving
+
+
+def chain(*layers: Chainable) -> Chainable:
+    """The run time of `>>`, for layers of any kind."""
+    result: Sequential[int, int] = Sequential()
+    result._layers = _linked(layers)
+    return result
+
+
+def _linked(parts: Iterable[object]) -> tuple[Chainable, ...]:
+    layers: list[Chainable] = []
+    for part in parts:
+        if not isinstance(part, Chainable) or not callable(part):
+            got = f"the class {part.__name__}" if isinstance(part, type) else type(part).__name__
+            raise TypeError(f">>: chains layers, got {got}; use an instance of a subclass of nn.Layer or nn.Pointwise")
+        layers += part._layers if isinstance(part, Sequential) else [part]
+    port, source = None, ""
+    for place, layer in enumerate(layers):
+        name = f"layer {place} ({type(layer).__name__})"
+        check_fit(">>", source, port, name, layer._takes())
+        if (given := layer._gives(port)) is not port:
+            port, source = given, name
+    return tuple(layers)
+
+
+def check_fit(op: str, left: str, a: Port | None, right: str, b: Port | None, verb: str = "takes") -> None:
+    """Raises unless the port that `left` gives agrees with that of `right`."""
+    if a is None or b is None:
+        return
+    says = f"{op}: {left} gives {{}}, but {right} {verb} {{}}; build both with the same".format
+    if (a.axis == b.axis or None in (a.axis, b.axis)) and differ(a.dim, b.dim):
+        raise ShapeError(f"{says(show_dim(a.dim), show_dim(b.dim))} dim")
+    if a.dtype and b.dtype and a.dtype is not b.dtype:
+        raise DtypeError(f"{says(a.dtype, b.dtype)} dtype")
+    if a.device and b.device and a.device != b.device:
+        raise DeviceError(f"{says(a.device, b.device)} device")
+
+
+def _declared(layer: Chainable, end: int) -> Port | None:
+    """The port of a user's layer, if it subclasses `Layer[In, Out, ...]` with a `Const` at that end."""
+    for kind in type(layer).__mro__:
+        for base in vars(kind).get("__orig_bases__", ()):
+            if get_origin(base) is Layer:
+                dim = get_args(base)[end]
+                return Port(dim()) if isinstance(dim, type) and issubclass(dim, Const) else None
+    return None

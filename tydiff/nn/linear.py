@@ -1,0 +1,45 @@
+"""Affine layers."""
+
+from __future__ import annotations
+
+from typing import overload
+
+from ..dtypes import f32
+from ..parameter import Parameter
+from ..tensor import Tensor
+from .building import check, fan_bound, uniform
+from .generics import D2, D, E, F, In, M, N, Out, T, Ts
+from .layer import Layer, Port
+from .module import arguments
+
+
+class Linear(Layer[In, Out, D, E]):
+    """`x @ weight.transpose() + bias`. The weight is `(Out, In)`, and both start evenly in ±1/√In.
+
+    >>> nn.Linear(dev, 4, 3)(dev.ones((2, 5, 4))).shape
+    (2, 5, 3)
+    """
+
+    weight: Parameter[tuple[Out, In], E, D]
+    bias: Parameter[tuple[Out], E, D] | None
+
+    @overload
+    def __init__(self: Linear[N, M, D2, f32], dev: D2, inp: N, out: M, bias: bool = True) -> None: ...
+    @overload
+    def __init__(self: Linear[N, M, D2, F], dev: D2, inp: N, out: M, bias: bool = True, *, dtype: type[F]) -> None: ...
+    def __init__(self: Linear[N, M, D2, F], dev: D2, inp: N, out: M, bias: bool = True, *, dtype: type = f32) -> None:
+        check(self, dev, dtype, inp=inp, out=out)
+        self.weight = uniform(dev, (out, inp), fan_bound(inp), dtype)
+        self.bias = uniform(dev, (out,), fan_bound(inp), dtype) if bias else None
+
+    def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, Out], E, D, T]:
+        return x.linear(self.weight, self.bias)
+
+    def _arguments(self) -> str:
+        return arguments(*reversed(self.weight.shape)) + ", bias=False" * (self.bias is None)
+
+    def _takes(self) -> Port:
+        return Port.of(self.weight.shape[1], self.weight)
+
+    def _gives(self, arriving: Port | None) -> Port:
+        return Port.of(self.weight.shape[0], self.weight)

@@ -1,0 +1,122 @@
+"""Fitting saved values to the tensors that they replace."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from ..creation import Device
+from ..dtypes import BY_NUMPY, FLOATS, INTEGERS, Float, Index, i64
+from ..errors import CheckpointError, DtypeError, ShapeError
+from ..parameter import Variable
+from ..shapes import show
+from ..tensor import Tensor
+
+#: A tensor of a model, whose shape, dtype and device a checker can't know.
+Erased: TypeAlias = Tensor[tuple[int, ...], Float, Device]
+Stored: TypeAlias = Variable[tuple[int, ...], Float, Device]
+
+
+class Loadable(Protocol):
+    """A tensor of any type, or an array that NumPy can read."""
+
+    def __array__(self) -> object: ...
+
+
+class Unmatched(NamedTuple):
+    """The names that `load_state_dict(state, strict=False)` passed over."""
+
+    missing: list[str]
+    unexpected: list[str]
+
+
+class Load(NamedTuple):
+    """A load that has been checked and converted, but has changed nothing yet."""
+
+    values: list[tuple[Stored, Erased]]
+    unmatched: Unmatched
+    problems: list[str]
+
+    def commit(self) -> None:
+        for variable, value in self.values:
+            variable.assign(value)
+
+
+def fitted(name: str, value: object, like: Erased, dtype: type[Float], problems: list[str]) -> Erased | None:
+    """`value` with the dims and the device of `like`, in `dtype`; or None, with the reason added to `problems`."""
+    try:
+        x: Erased = value.detach() if isinstance(value, Tensor) else _from_array(value, like.device)
+        if x.shape != like.shape:
+            raise ShapeError(f"its shape is {show(x.shape)}, and {show(like.shape)} is wanted")
+        return _converted(x.to(like.device).realize(like.shape), dtype)
+    except (DtypeError, ShapeError, IndexError) as error:
+        problems.append(f"{name}: {error}")
+        return None
+
+
+def _from_array(value: object, dev: Device) -> Erased:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DtypeError(f"NumPy can't read this {type(value).__name__}: {error}") from error
+    if array.dtype.newbyteorder("=") not in BY_NUMPY:
+        raise DtypeError(f"expected a tensor or an array of numbers, got {type(value).__name__} of {array.dtype}")
+    return dev.tensor(array, None, _class_of(BY_NUMPY[array.dtype.newbyteorder("=")]))
+
+
+def _class_of(dtype: object) -> type:
+    """The dtype that holds a tensor's values, which for an `Index` is `i64`."""
+    return dtype if isinstance(dtype, type) else i64
+
+
+def _converted(x: Erased, wanted: object) -> Erased:
+    have, want = _class_of(x.dtype), _class_of(wanted)
+    if x.dtype == wanted:
+        return x
+    if have in FLOATS and want in FLOATS:
+        return x.astype(want)
+    if have not in INTEGERS or want not in INTEGERS:
+        raise DtypeError(f"its dtype is {x.dtype}, and {wanted} is wanted")
+    # Through the host, which refuses a value that doesn't fit where astype would wrap it.
+    whole: object = x.device.tensor(x.numpy(), x.shape, want)
+    if isinstance(wanted, Index) and isinstance(whole, Tensor):
+        whole = whole.as_index(wanted.dim)
+    assert isinstance(whole, Tensor)
+    return whole
+
+
+def staged(variables: Mapping[str, Stored], state: Mapping[str, Loadable], strict: bool) -> Load:
+    """Checks and converts `state` for a model's variables. A tied one needs only one of its names."""
+    problems: list[str] = []
+    found: dict[int, tuple[str, Erased | None]] = {}
+    values: list[tuple[Stored, Erased]] = []
+    for name, variable in variables.items():
+        if name not in state:
+            continue
+        value = fitted(name, state[name], variable, variable.dtype, problems)
+        first, earlier = found.setdefault(id(variable), (name, value))
+        if value is not None and first == name:
+            values.append((variable, value))
+        elif value is not None and earlier is not None and not _same(value, earlier):
+            problems.append(f"{name}: it is tied to {first}, but their values differ; give only one of them")
+    unmatched = Unmatched(
+        [name for name, variable in variables.items() if id(variable) not in found],
+        [name for name in state if name not in variables],
+    )
+    if strict:
+        problems += [f"{name}: missing" for name in unmatched.missing]
+        problems += [f"{name}: the model has no such name" for name in unmatched.unexpected]
+    return Load(values, unmatched, problems)
+
+
+def _same(a: Erased, b: Erased) -> bool:
+    return ((a == b) | ((a != a) & (b != b))).all().item()
+
+
+def refuse(op: str, problems: Sequence[str], fix: str = "") -> None:
+    """Raises one error that lists all the problems, if there are any."""
+    if problems:
+        lines = "".join(f"\n  {problem}" for problem in problems)
+        raise CheckpointError(f"{op}: the state doesn't fit, so nothing was loaded{fix}:{lines}")

@@ -1,0 +1,22 @@
+"""Optimizers, learning-rate schedules, and a moving average of the weights."""
+
+from .algorithms import Adam, AdamOptions, AdamW, RMSprop, RMSpropOptions, Sgd, SgdOptions
+from .average import MovingAverage
+from .optimizer import Optimizer, State
+from .schedules import Cosine, StepDecay, Warmup
+
+__all__ = [
+    "Adam",
+    "AdamOptions",
+    "AdamW",
+    "Cosine",
+    "MovingAverage",
+    "Optimizer",
+    "RMSprop",
+    "RMSpropOptions",
+    "Sgd",
+    "SgdOptions",
+    "State",
+    "StepDecay",
+    "Warmup",
+]

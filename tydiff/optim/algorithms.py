@@ -1,0 +1,205 @@
+"""The optimizers, with PyTorch's options and defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypedDict
+
+from ..devices import Array
+from ..devices.fused.optimizers import AdamStep, RmspropStep, SgdStep
+from .optimizer import Optimizer, Schedule, Settings, Slot, Trained
+
+
+class _Options(TypedDict, total=False):
+    lr: float
+    weight_decay: float
+    maximize: bool
+
+
+class SgdOptions(_Options, total=False):
+    """The settings of `Sgd` that `overrides` can give to some parameters."""
+
+    momentum: float
+    dampening: float
+    nesterov: bool
+
+
+class AdamOptions(_Options, total=False):
+    """The settings of `Adam` and `AdamW` that `overrides` can give to some parameters."""
+
+    betas: tuple[float, float]
+    eps: float
+    amsgrad: bool
+
+
+class RMSpropOptions(_Options, total=False):
+    """The settings of `RMSprop` that `overrides` can give to some parameters."""
+
+    alpha: float
+    eps: float
+    momentum: float
+    centered: bool
+
+
+class Sgd(Optimizer):
+    """Gradient descent, with momentum if asked for. See `Optimizer` for `schedule` and `overrides`.
+
+    >>> w = nn.Parameter(dev.tensor(3))
+    >>> optim.Sgd([w], lr=0.25).step(w.leaky_trace().square().backward())
+    >>> w.item()
+    1.5
+    """
+
+    _MOMENTS = ("momentum_buffer",)
+
+    def __init__(
+        self,
+        model: Trained,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        schedule: Schedule | None = None,
+        overrides: Mapping[str, SgdOptions] | None = None,
+    ) -> None:
+        defaults = SgdOptions(
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+        )
+        super().__init__(model, defaults, schedule, overrides)
+
+    def _uses(self, settings: Settings) -> tuple[bool, ...]:
+        if settings["nesterov"] and (not settings["momentum"] or settings["dampening"]):
+            raise ValueError("Sgd: nesterov needs a momentum above 0 and no dampening; pass momentum=0.9")
+        return (settings["momentum"] > 0,)
+
+    def _update(self, slot: Slot, g: Array, lr: float) -> Any:
+        p, s = slot.parameter, slot.settings
+        dampening = s["dampening"] if slot.steps else 0.0  # the first velocity is the whole gradient
+        step = SgdStep(lr, s["momentum"], dampening, s["weight_decay"], s["nesterov"], s["maximize"])
+        reuse = p._is_unshared()
+        return p._kernels.sgd(p._data, g, slot.moments[0], step=step, reuse=reuse)
+
+
+class Adam(Optimizer):
+    """Adam, whose `weight_decay` is added to the gradient. See `Optimizer` for `schedule` and `overrides`.
+
+    >>> w = nn.Parameter(dev.tensor(3))
+    >>> optim.Adam([w], lr=0.5).step(w.leaky_trace().square().backward())
+    >>> f"{w:.3f}"
+    '2.500'
+    """
+
+    _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    _DECOUPLED: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        model: Trained,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        schedule: Schedule | None = None,
+        overrides: Mapping[str, AdamOptions] | None = None,
+    ) -> None:
+        defaults = AdamOptions(
+            lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize
+        )
+        super().__init__(model, defaults, schedule, overrides)
+
+    def _uses(self, settings: Settings) -> tuple[bool, ...]:
+        return True, True, settings["amsgrad"]
+
+    def _update(self, slot: Slot, g: Array, lr: float) -> Any:
+        p, s = slot.parameter, slot.settings
+        (mean, power, peak), (beta1, beta2) = slot.moments, s["betas"]
+        step = AdamStep(lr, beta1, beta2, s["eps"], s["weight_decay"], self._DECOUPLED, s["maximize"], slot.steps + 1)
+        reuse = p._is_unshared()
+        return p._kernels.adam(p._data, g, mean, power, peak, step=step, reuse=reuse)
+
+
+class AdamW(Adam):
+    """Adam, whose `weight_decay` shrinks the weights directly, by `lr * weight_decay` of themselves.
+
+    >>> w = nn.Parameter(dev.tensor(4))
+    >>> optim.AdamW([w], lr=0.5, weight_decay=0.5).step(w.leaky_trace().square().backward())
+    >>> f"{w:.3f}"
+    '2.500'
+    """
+
+    _DECOUPLED = True
+
+    def __init__(
+        self,
+        model: Trained,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        schedule: Schedule | None = None,
+        overrides: Mapping[str, AdamOptions] | None = None,
+    ) -> None:
+        super().__init__(
+            model, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, schedule=schedule, overrides=overrides
+        )
+
+
+class RMSprop(Optimizer):
+    """Descent scaled by the gradient's running root mean square. See `Optimizer` for `schedule` and `overrides`.
+
+    >>> w = nn.Parameter(dev.tensor(3))
+    >>> optim.RMSprop([w], lr=0.05).step(w.leaky_trace().square().backward())
+    >>> f"{w:.3f}"
+    '2.500'
+    """
+
+    _MOMENTS = ("square_avg", "grad_avg", "momentum_buffer")
+
+    def __init__(
+        self,
+        model: Trained,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+        schedule: Schedule | None = None,
+        overrides: Mapping[str, RMSpropOptions] | None = None,
+    ) -> None:
+        defaults = RMSpropOptions(
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            maximize=maximize,
+        )
+        super().__init__(model, defaults, schedule, overrides)
+
+    def _uses(self, settings: Settings) -> tuple[bool, ...]:
+        return True, settings["centered"], settings["momentum"] > 0
+
+    def _update(self, slot: Slot, g: Array, lr: float) -> Any:
+        p, s = slot.parameter, slot.settings
+        power, mean, velocity = slot.moments
+        step = RmspropStep(lr, s["alpha"], s["eps"], s["weight_decay"], s["momentum"], s["maximize"])
+        reuse = p._is_unshared()
+        return p._kernels.rmsprop(p._data, g, power, mean, velocity, step=step, reuse=reuse)

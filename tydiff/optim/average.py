@@ -1,0 +1,57 @@
+"""A moving average of a model's weights."""
+
+from __future__ import annotations
+
+import copy
+from typing import Generic, TypeVar
+
+from ..dtypes import Float, f16, f32, i64
+from ..nn.building import within
+from ..nn.module import Module
+from ..parameter import Buffer, Parameter
+
+_M = TypeVar("_M", bound=Module)
+
+
+class MovingAverage(Module, Generic[_M]):
+    """Keeps in `model` a frozen copy of a model, in eval mode, whose weights are an exponential moving average.
+
+    The first `update` copies the weights, and each later one keeps `decay` of the average. Buffers are copied. It is a
+    module, and so is saved like one; what it is averaging is not a part of it.
+
+    >>> model = nn.Linear(dev, 1, 1, bias=False)
+    >>> average = optim.MovingAverage(model, decay=0.75)
+    >>> for value in (8, 0):
+    ...     model.weight.assign(dev.full((1, 1), value))
+    ...     average.update(model)
+    >>> average.model.weight.tolist()
+    [[6.0]]
+    """
+
+    def __init__(self, model: _M, decay: float = 0.999) -> None:
+        self.decay = within(self, "decay", decay, 0, 1)
+        if not isinstance(model, Module) or not model.parameters():
+            raise TypeError(f"MovingAverage: takes an nn.Module that has parameters, got {type(model).__name__}")
+        self.model = copy.deepcopy(model).freeze().eval()
+        weights = self.model.parameters()
+        self.updates = Buffer(next(iter(weights.values())).device.zeros((), i64))
+        # An f16 average would round most updates away.
+        wide: type[Float] = f32
+        self.precise = {name: Buffer(w.astype(wide)) for name, w in weights.items() if w.dtype is f16}
+
+    def update(self, model: _M) -> None:
+        """Takes in the model's present weights, usually after each step."""
+        own, theirs = self.model._variables(), model._variables() if isinstance(model, Module) else {}
+        layouts = [{name: (x.shape, x.dtype, x.device) for name, x in each.items()} for each in (own, theirs)]
+        if layouts[0] != layouts[1]:
+            odd = [name for name in own | theirs if layouts[0].get(name) != layouts[1].get(name)]
+            raise ValueError(f"MovingAverage.update: the model differs at {', '.join(odd)}; pass the one it was given")
+        share = 1 - self.decay if self.updates.item() else 1.0
+        for name, kept in {**self.model.parameters(), **self.model.buffers()}.items():
+            new, average = theirs[name].detach(), self.precise.get(name, kept)
+            if isinstance(kept, Parameter):
+                new = new.astype(average.dtype)
+                average.assign(new if share == 1 else average + (new - average) * share)
+                new = average.astype(kept.dtype)
+            kept.assign(new)
+        self.updates.assign(self.updates + 1)
