@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 
 from .devices import Array
 from .dtypes import FLOATS
-from .errors import DtypeError, ShapeError, TapeError
+from .errors import DtypeError, TapeError
 from .graph import Ghost, Leaf, Node, Role, ghost_of
+from .shape_rules import refusals
 from .shapes import show
 from .staging import Staging
 from .value import Value, wrap
@@ -195,11 +196,11 @@ def backward(loss: Value, keep: bool = False) -> Gradients:
     """
     tape = loss._tape
     if loss._shape:
-        raise ShapeError(f"backward: needs a scalar, got shape {show(loss._shape)}; reduce it with sum() or mean()")
+        raise refusals.loss_with_axes(loss._shape)
     if loss._dtype not in FLOATS:
-        raise DtypeError(f"backward: needs a float, got {loss._dtype}; compute the loss in floats")
+        raise refusals.loss_not_float(loss._dtype)
     if type(tape) is not OwnedTape:
-        raise TapeError("backward: this tensor has NoneTape; call leaky_trace() or trace(grads) on the input")
+        raise refusals.loss_untraced()
 
     store = tape._store
     if store is None:

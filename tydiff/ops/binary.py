@@ -15,7 +15,7 @@ from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, Index, boolean, f16, i64
 from ..errors import DtypeError
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
-from ..shape_rules import elementwise
+from ..shape_rules import elementwise, refusals
 from ..shape_rules.kinds import Kind, common, require
 from ..staging import Staging
 from ..value import Value
@@ -184,7 +184,7 @@ bit_xor, rbit_xor = _operator("xor", BITS, "bit_xor")
 def power(x: Value, other: Any, /) -> Value:
     """`x ** number`."""
     if isinstance(other, Value):
-        raise DtypeError("pow: one side must be a Python number; for two tensors write (x.log() * y).exp()")
+        raise refusals.power_of_tensors()
     if x._dtype in INTEGERS and whole("pow", other, x._dtype) < 0:
         raise DtypeError(f"pow: {x._dtype} can't hold a power of {other}; use astype(f32)")
     return _combine("pow", "power", NUMBERS, x, other)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..devices import Array, Kernels, Operand
-from ..errors import DtypeError
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
-from ..shape_rules import elementwise
+from ..shape_rules import elementwise, refusals
 from ..shape_rules.kinds import BOOLEANS, common, require
 from ..staging import Staging
 from ..value import Value
@@ -45,7 +44,7 @@ def choose(cond: Value, a: Any, b: Any) -> Value:
     elif isinstance(b, Value):
         shape, dtype, a = elementwise.choose(cond._shape, None, b._shape), b._dtype, number("choose", a, b._dtype)
     else:
-        raise DtypeError("choose: one side must be a tensor, to give the dtype; use dev.full, or astype on the mask")
+        raise refusals.choice_of_numbers()
     return apply("choose", "choose", shape, dtype, cond, a, b)
 
 

@@ -12,10 +12,10 @@ from typing import Any
 from ..debugging import WATCHERS, watch
 from ..devices import Array, Kernels
 from ..dtypes import FLOATS, AnyDtype
-from ..errors import DeviceError
 from ..graph import Ghost, Node, ghost_of
 from ..merging import MARKED, NOT_DATA, Quiet, merge, without_gradient
 from ..recording import RULES, Tracked, recorder
+from ..shape_rules import refusals
 from ..shapes import Shape
 from ..tape import OwnedTape
 from ..value import Value, wrap
@@ -23,9 +23,7 @@ from ..value import Value, wrap
 
 def same_device(op: str, a: Value, b: Value) -> None:
     if a._kernels.name != b._kernels.name:
-        raise DeviceError(
-            f"{op}: the operands are on {a._kernels.name} and {b._kernels.name}; move one with to(device)"
-        )
+        raise refusals.two_devices(op, a._kernels.name, b._kernels.name)
 
 
 def records(tape: object) -> bool:

@@ -12,6 +12,7 @@ from ..errors import DtypeError
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
 from ..shape_rules import movement as shapes
+from ..shape_rules import refusals
 from ..shape_rules.dims import as_int, replaced
 from ..shape_rules.kinds import common
 from ..shapes import Shape
@@ -181,13 +182,8 @@ def subscript(x: Value, index: Any, /) -> Value:
     """`x[...]`, by ints, slices and an ellipsis. Only `:` keeps a dim's name; `narrow` names a part."""
     items = index if type(index) is tuple else (index,)
     for item in items:
-        if item is None:
-            raise DtypeError("index: None adds no axis here; use broadcast(1, axis)")
-        if isinstance(item, Value | list | tuple) or getattr(item, "shape", ()) != ():
-            raise DtypeError(
-                f"index: takes ints, slices and ..., got a {type(item).__name__}; use gather for indices, "
-                "and gather with mask.nonzero, or choose, for a mask"
-            )
+        if item is None or isinstance(item, Value | list | tuple) or getattr(item, "shape", ()) != ():
+            raise refusals.subscript_item(type(item).__name__)
     key, shape = shapes.subscript(x._shape, items)
     return apply("index", "window", shape, x._dtype, x, key=key)
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..devices.protocols import HostArray
 from ..dtypes import FLOATS
-from ..errors import DtypeError, ShapeError, TapeError
+from ..errors import DtypeError, TapeError
 from ..merging import MARKED, Quiet
+from ..shape_rules import refusals
 from ..shapes import show
 from ..tape import OwnedTape
 from ..value import Value, made, wrap
@@ -38,9 +39,9 @@ def tolist(x: Value) -> Any:
     return numpy(x).tolist()
 
 
-def _only(op: str, x: Value, fix: str = "reduce it first, or use tolist()") -> Any:
+def _only(op: str, x: Value, fix: str | None = None) -> Any:
     if any(dim != 1 for dim in x._shape):
-        raise ShapeError(f"{op}: needs one element, got shape {show(x._shape)}; {fix}")
+        raise refusals.several_elements(op, x._shape, fix)
     return numpy(x).item()
 
 

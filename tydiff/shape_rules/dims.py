@@ -50,7 +50,7 @@ def matched(a: Shape, b: Shape) -> Shape | None:
 def renaming(*pairs: tuple[Shape, Shape]) -> str:
     """The way out, where shapes that had to match differ in their names alone; else nothing."""
     for a, b in pairs:
-        if len(a) != len(b) or any(map(sizes_differ, a, b)):
+        if a != b:
             return ""
     return "; only the names differ: if that is meant, rename with realize(shape)"
 
@@ -64,10 +64,10 @@ def product(dims: Sequence[int]) -> int:
 
 
 def count(dims: Sequence[int]) -> int:
-    """The number of elements, as a plain size."""
+    """The number of elements, as a plain size. `+dim` drops a name, also from a dim whose size mypy doesn't know."""
     total = 1
     for dim in dims:
-        total *= int(dim)
+        total *= +dim
     return total
 
 
