@@ -40,6 +40,15 @@ def test_scatter(c, rng, normal, op, dtype):
             assert_array_equal(x, expected)
 
 
+@pytest.mark.parametrize("inner", [1, 3])
+def test_adding_at_distinct_places(c, rng, normal, inner):
+    x, updates, index = normal(70_001, inner), normal(50_003, inner), rng.permutation(70_001)[:50_003]
+    expected = x.copy()
+    expected[index] += updates
+    c.add_distinct_into(x, updates, index, axes=range(1))
+    assert_array_equal(x, expected)
+
+
 @pytest.mark.parametrize("with_base", [True, False])
 @pytest.mark.parametrize("inner", [8, 67])
 def test_ties_share_the_gradient_of_a_maximum(c, rng, normal, with_base, inner):

@@ -13,7 +13,7 @@ def patterns(rng, dtype, n):
     if np.dtype(dtype).kind == "f":
         edges = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, np.finfo(dtype).smallest_subnormal], dtype)
     else:
-        edges = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, -1], dtype)
+        edges = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, np.iinfo(dtype).max - 1, 0, -1], dtype)
     bits = f"i{np.dtype(dtype).itemsize}"
     anything = np.frombuffer(rng.bytes(n * edges.itemsize), dtype)
     neighbours = (anything[np.arange(n) % 3].view(bits) ^ rng.integers(16, size=n, dtype=bits)).view(dtype)
@@ -55,12 +55,18 @@ def test_unique(c, rng, dtype, signed_zeros):
 
 
 def test_unique_outgrows_its_tables(c, rng):
-    x = rng.permutation(600_000) << 20
+    x = rng.permutation(700_000) << 20
     firsts, inverse, counts = c.unique(np.tile(x, 2)[:, None], signed_zeros=False, details=True)
-    assert (firsts == np.arange(600_000)).all() and (inverse == np.tile(firsts, 2)).all() and (counts == 2).all()
+    assert (firsts == np.arange(700_000)).all() and (inverse == np.tile(firsts, 2)).all() and (counts == 2).all()
 
 
 def test_a_k_that_does_not_fit_is_declined(c, normal):
     for k in (-1, 0, 6):
         with pytest.raises(c.Declined):
             c.top_indices(normal(2, 5), k=k, largest=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_rows_that_are_split_into_buckets(c, rng, dtype):
+    x = patterns(rng, dtype, 2**17 + 1)[[0, 1, 2, 4, 8]]
+    assert (c.argsort(x, descending=False) == np.argsort(x, kind="stable")).all()

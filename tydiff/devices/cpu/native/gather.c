@@ -43,6 +43,21 @@ INLINE void fetch_row(const void *row, isize bytes) {
     for (isize at = 0; at < least(bytes, FETCHED_BYTES); at += 64) __builtin_prefetch((const char *)row + at);
 }
 
+enum { BATCH = 8, ELEMENTS_AHEAD = 64 };
+
+/* Reads some indices into the `n` elements of `x` before any store, which their loads might otherwise wait for, and
+ * fetches later ones' elements. False if one is out of bounds.
+ */
+INLINE bool read_batch(int64_t *places, const int64_t *index, const void *x, isize n, isize item) {
+    __builtin_prefetch((const void *)((uintptr_t)index + 4 * ELEMENTS_AHEAD * sizeof *index));
+#pragma GCC unroll 8
+    for (int j = 0; j < BATCH; j++) {
+        if (is_outside(places[j] = index[j], n)) return false;
+        __builtin_prefetch((const void *)((uintptr_t)x + (uintptr_t)index[j + ELEMENTS_AHEAD] * item));
+    }
+    return true;
+}
+
 INLINE void copy_row(char *to, const char *from, isize bytes) {
     if (bytes % 4 || bytes > 2048) memcpy(to, from, bytes);
     else EACH_VECTOR(bytes / 4, store(to + 4 * i, load(from + 4 * i, live), live));
@@ -58,11 +73,15 @@ typedef struct {
 } Take;
 
 INLINE bool take_elements(char *out, const char *x, isize n, const int64_t *index, isize count, isize bytes) {
-#pragma GCC unroll 4
-    for (isize i = 0; i < count; i++) {
-        const int64_t at = index[i];
-        if (is_outside(at, n)) return false;
-        memcpy(out + i * bytes, x + at * bytes, bytes);
+    isize i = 0;
+    for (int64_t places[BATCH]; i + BATCH + ELEMENTS_AHEAD <= count; i += BATCH) {
+        if (!read_batch(places, index + i, x, n, bytes)) return false;
+#pragma GCC unroll 8
+        for (int j = 0; j < BATCH; j++) memcpy(out + (i + j) * bytes, x + places[j] * bytes, bytes);
+    }
+    for (; i < count; i++) {
+        if (is_outside(index[i], n)) return false;
+        memcpy(out + i * bytes, x + index[i] * bytes, bytes);
     }
     return true;
 }

@@ -12,7 +12,6 @@
 #define keys NAMED(keys)
 #define key_of NAMED(key_of)
 #define keys_at NAMED(keys_at)
-#define Slot NAMED(Slot)
 
 typedef KEY keys __attribute__((vector_size(sizeof(floats))));
 
@@ -34,39 +33,47 @@ INLINE keys keys_at(const KEY *x, isize live, Order order) {
     return live == KEY_LANES ? key : (keys)pick(first_lanes(halves), (floats)key, (floats)((keys){0} + GREATEST));
 }
 
-/* Packing each key above its position makes NumPy's unstable sort stable. Where the two don't fit in 63 bits, the keys
- * lose their last bits, and the runs that then tie are sorted again by those.
- */
-static void NAMED(argsort)(int64_t *out, const void *row, isize n, Order order) {
+/* Puts each key, less the least, above its position. Keys with more bits than a row is likely to need lose the last. */
+static Packing NAMED(pack)(int64_t *restrict out, const void *row, isize n, Order order) {
     const KEY *x = row;
-    const int position_bits = bit_length(n - 1);
-    const int64_t positions = ((int64_t)1 << position_bits) - 1;
-    KEY low = ~GREATEST, high = GREATEST;
-    if (sizeof(KEY) == 8) {
-        low = GREATEST, high = ~GREATEST;
-        for (isize i = 0; i < n; i++) {
-            const KEY key = key_of(x[i], order);
-            low = key < low ? key : low, high = key > high ? key : high;
-        }
+    KEY low = GREATEST, high = ~GREATEST;
+    for (isize i = 0; i < n; i++) {
+        const KEY key = key_of(x[i], order);
+        low = key < low ? key : low, high = key > high ? key : high;
     }
-    const int lost = (int)most(0, bit_length((UNSIGNED)high - (UNSIGNED)low) + position_bits - 63);
+    const int position_bits = bit_length(n - 1), needed = bit_length((UNSIGNED)high - (UNSIGNED)low);
+    const int kept = (int)least(needed, least(most(32, position_bits + 2 * WIDE_DIGIT), 63 - position_bits));
+    const int lost = needed - kept;
     for (isize i = 0; i < n; i++)
         out[i] = (int64_t)((uint64_t)((UNSIGNED)key_of(x[i], order) - (UNSIGNED)low) >> lost << position_bits) | i;
-    sort_integers(out, n, order);
-    for (isize start = 0, stop; lost && start < n; start = stop) {
-        for (stop = start + 1; stop < n && (out[stop] ^ out[start]) <= positions;) stop++;
+    return (Packing){row, order, low, position_bits, kept, lost};
+}
+
+/* Leaves only the positions of some sorted elements, after sorting each run of ties by the bits that it lost. */
+static void NAMED(unpack)(int64_t *out, int64_t *sorted, int64_t *spare, isize n, const Packing *packing) {
+    const Packing p = *packing;
+    const int64_t positions = ((int64_t)1 << p.position_bits) - 1;
+    for (isize start = 0, stop; p.lost && start < n; start = stop) {
+        for (stop = start + 1; stop < n && (sorted[stop] ^ sorted[start]) <= positions;) stop++;
         if (stop - start == 1) continue;
         for (isize i = start; i < stop; i++) {
-            const uint64_t key = (UNSIGNED)key_of(x[out[i] & positions], order) - (UNSIGNED)low;
-            out[i] = (int64_t)((key & (((uint64_t)1 << lost) - 1)) << position_bits) | (out[i] & positions);
+            const int64_t position = sorted[i] & positions;
+            const uint64_t key = (UNSIGNED)key_of(((const KEY *)p.row)[position], p.order) - (UNSIGNED)p.least;
+            sorted[i] = (int64_t)((key & (((uint64_t)1 << p.lost) - 1)) << p.position_bits) | position;
         }
-        sort_integers(out + start, stop - start, order);
+        sort_packed(sorted + start, spare, stop - start, p.position_bits, p.position_bits + p.lost, p.order.small_sort);
     }
-    for (isize i = 0; i < n; i++) out[i] &= positions;
+    for (isize i = 0; i < n; i++) out[i] = sorted[i] & positions;
+}
+
+static void NAMED(argsort)(int64_t *out, int64_t *spare, const void *row, isize n, Order order) {
+    const Packing p = NAMED(pack)(out, row, n, order);
+    sort_packed(out, spare, n, p.position_bits, p.position_bits + p.kept, order.small_sort);
+    NAMED(unpack)(out, out, spare, n, &p);
 }
 
 /* The k-th least of the least keys of some interleaved groups. At least k keys reach it, and few beat it. */
-static KEY NAMED(threshold)(const KEY *x, const Selection *s, int64_t *sorted, KEY *best) {
+static KEY NAMED(threshold)(const KEY *x, const Selection *s, int64_t *ranked, int64_t *spare, KEY *best) {
     const Order order = s->order;
     const isize n = s->n, groups = s->groups;
     for (isize j = 0; j < groups; j++) best[j] = GREATEST;
@@ -78,9 +85,8 @@ static KEY NAMED(threshold)(const KEY *x, const Selection *s, int64_t *sorted, K
             store(best + j, pick((ints)(key < (keys)old), (floats)key, old), LANES);
         }
     }
-    for (isize j = 0; j < groups; j++) sorted[j] = best[j];
-    sort_integers(sorted, groups, order);
-    return (KEY)sorted[s->k - 1];
+    NAMED(argsort)(ranked, spare, best, groups, (Order){.small_sort = order.small_sort});
+    return best[ranked[s->k - 1]];
 }
 
 /* The candidates are all that beat the threshold, and the first k that tie with it. */
@@ -88,9 +94,9 @@ static void NAMED(select)(int64_t *out, const void *row, const Selection *s, int
     const KEY *x = row;
     const Order order = s->order;
     const isize n = s->n;
-    int64_t *ranked = scratch, *positions = scratch + s->capacity;
+    int64_t *ranked = scratch, *spare = ranked + s->capacity, *positions = spare + s->capacity;
     KEY *values = (KEY *)(positions + s->capacity);
-    const KEY threshold = NAMED(threshold)(x, s, ranked, values);
+    const KEY threshold = NAMED(threshold)(x, s, ranked, spare, values);
     isize count = 0, ties = 0;
     for (isize start = 0; start < n; start += KEY_LANES) {
         const isize rest = n - start;
@@ -103,58 +109,71 @@ static void NAMED(select)(int64_t *out, const void *row, const Selection *s, int
             positions[count] = at, values[count++] = x[at];
         }
     }
-    NAMED(argsort)(ranked, values, count, order);
+    NAMED(argsort)(ranked, spare, values, count, order);
     for (isize i = 0; i < s->k; i++) out[i] = positions[ranked[i]];
 }
 
-/* A hash table's entry. Kinds count from 1, and 0 marks a free slot. */
-typedef struct {
-    KEY key;
-    uint32_t kind;
-} Slot;
+/* A hash table whose buckets are vectors of keys, so that one comparison searches a bucket. A free slot holds FREE. */
+#define FREE (GREATEST - 1)
 
 INLINE KEY NAMED(identity)(const Census *census, isize i) {
     const KEY bits = ((const KEY *)census->x)[i];
-    return census->signed_zeros && bits == ~GREATEST ? bits : key_of(bits, census->order);
+    return census->signed_zeros & (bits == ~GREATEST) ? bits : key_of(bits, census->order);
 }
 
-INLINE Slot *NAMED(find)(Slot *table, int bits, KEY key) {
-    size_t at = hashed(key, bits);
-    while (table[at].key != key && table[at].kind) at = (at + 1) & (((size_t)1 << bits) - 1);
-    return &table[at];
+/* The slot that holds a key, or should. FREE itself has the slot after the buckets, which starts as another value. */
+INLINE isize NAMED(find)(const KEY *table, isize slots, isize bucket, KEY key) {
+    if (__builtin_expect(key == FREE, 0)) return slots;
+    for (;; bucket = (bucket + KEY_LANES) & (slots - 1)) {
+        const keys held = (keys)load(table + bucket, LANES);
+        const unsigned hits = lane_bits((ints)((held == key) | (held == FREE)));
+        if (hits) return bucket + __builtin_ctz(hits) / (sizeof(KEY) / sizeof(float));
+    }
 }
 
 /* Leaves `kinds` at 0 if memory runs out. */
 static void NAMED(count_kinds)(Census *result) {
     const Census census = *result;
-    isize kinds = 0, i = 0;
-    for (int bits = FIRST_TABLE_BITS; i < census.n; bits += bits < ROOMY_TABLE_BITS ? 2 : 1) {
-        TEMPORARY Slot *table = pool_allocate(sizeof(Slot) << bits);
-        if (!table) return;
-        memset(table, 0, sizeof(Slot) << bits);
+    isize kinds = 0, start = 0;
+    for (int bits = FIRST_TABLE_BITS; start < census.n; bits += bits < LARGE_TABLE_BITS ? 2 : 1) {
+        const isize slots = (isize)1 << bits;
+        TEMPORARY KEY *table = pool_allocate((slots + 1) * sizeof(KEY));
+        TEMPORARY uint32_t *kind_in = pool_allocate(census.inverse ? (slots + 1) * sizeof(uint32_t) : 0);
+        if (!table || !kind_in) return;
+        for (isize slot = 0; slot < slots; slot++) table[slot] = FREE;
+        table[slots] = 0;
         for (isize kind = 0; kind < kinds; kind++) {
             const KEY key = NAMED(identity)(&census, census.firsts[kind]);
-            *NAMED(find)(table, bits, key) = (Slot){key, (uint32_t)kind + 1};
+            const isize slot = NAMED(find)(table, slots, hashed(key, bits) & -KEY_LANES, key);
+            table[slot] = key;
+            if (census.inverse) kind_in[slot] = (uint32_t)kind;
         }
-        for (const isize full = (isize)1 << (bits - (bits < ROOMY_TABLE_BITS ? 2 : 1)); i < census.n && kinds < full; i++) {
-            __builtin_prefetch(&table[hashed(NAMED(identity)(&census, least(i + 16, census.n - 1)), bits)]);
-            const KEY key = NAMED(identity)(&census, i);
-            Slot *slot = NAMED(find)(table, bits, key);
-            if (!slot->kind) {
-                census.firsts[kinds++] = i;
-                *slot = (Slot){key, (uint32_t)kinds};
+        for (; start < census.n && kinds < slots / 8 * 5; start += HASH_BATCH) {
+            const isize count = least(HASH_BATCH, census.n - start);
+            KEY batch[HASH_BATCH];
+            uint32_t buckets[HASH_BATCH + HASH_AHEAD] = {0};
+            for (isize j = 0; j < count; j++) batch[j] = NAMED(identity)(&census, start + j);
+            for (isize j = 0; j < count; j++) buckets[j] = hashed(batch[j], bits) & -KEY_LANES;
+            for (isize j = 0; j < count; j++) {
+                __builtin_prefetch(table + buckets[j + HASH_AHEAD]);
+                const isize slot = NAMED(find)(table, slots, buckets[j], batch[j]);
+                if (table[slot] != batch[j]) {
+                    table[slot] = batch[j];
+                    if (census.inverse) kind_in[slot] = (uint32_t)kinds;
+                    census.firsts[kinds++] = start + j;
+                }
+                if (census.inverse) census.inverse[start + j] = kind_in[slot];
             }
-            if (census.inverse) census.inverse[i] = slot->kind - 1;
         }
     }
     result->kinds = kinds;
 }
 
+#undef FREE
 #undef KEY_LANES
 #undef keys
 #undef key_of
 #undef keys_at
-#undef Slot
 #undef KEY
 #undef UNSIGNED
 #undef GREATEST

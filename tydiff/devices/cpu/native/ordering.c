@@ -1,11 +1,19 @@
 /* Stable sorting, top-k and unique, for f32, f64, i32 and i64. The work on one row is in keyed.h. */
-#include "arrays.h"
+#include "radix.h"
 #include "vector.h"
 
 typedef struct {
     bool is_float, descending;
-    PyArray_SortFunc *sort; /* NumPy's vectorised sort of int64, which needs neither the GIL nor an array */
+    SmallSort small_sort;
 } Order;
+
+/* How a row's keys were packed: less the `least`, without their last `lost` bits, in `kept` bits above the position. */
+typedef struct {
+    const void *row;
+    Order order;
+    int64_t least;
+    int position_bits, kept, lost;
+} Packing;
 
 /* The first `k` of the order of each of `count` rows of `n`. With no `groups`, whole rows are sorted. */
 typedef struct {
@@ -28,20 +36,14 @@ typedef struct {
 enum {
     GROUPS_PER_PLACE = 4,
     FIRST_TABLE_BITS = 10,
-    ROOMY_TABLE_BITS = 20, /* a smaller table is at most a quarter full, and a larger one half */
+    LARGE_TABLE_BITS = 20, /* a table grows fourfold up to here, and then twofold */
+    HASH_BATCH = 256,      /* less than the room that a table has left when it grows */
+    HASH_AHEAD = 16,
 };
 
-INLINE int bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
-
-INLINE size_t hashed(int64_t key, int bits) {
+INLINE uint32_t hashed(int64_t key, int bits) {
     const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15), mixed = (uint64_t)key * golden;
     return (mixed ^ mixed >> 32) * golden >> (64 - bits);
-}
-
-static void sort_integers(int64_t *x, isize n, Order order) {
-    isize ascending = 1;
-    while (ascending < n && x[ascending - 1] <= x[ascending]) ascending++;
-    if (ascending < n) order.sort(x, n, NULL);
 }
 
 #define KEY int32_t
@@ -64,7 +66,7 @@ static bool read_order(Order *order, Array *x, isize n, bool descending) {
     PyArray_Descr *integers = PyArray_DescrFromType(NPY_INT64);
     *order = (Order){PyArray_ISFLOAT(x), descending, PyDataType_GetArrFuncs(integers)->sort[NPY_QUICKSORT]};
     Py_DECREF(integers);
-    return order->sort && (PyArray_ITEMSIZE(x) == 4 || PyArray_ITEMSIZE(x) == 8);
+    return order->small_sort && (PyArray_ITEMSIZE(x) == 4 || PyArray_ITEMSIZE(x) == 8);
 }
 
 static void selection_task(const void *job, isize task, void *scratch) {
@@ -76,10 +78,48 @@ static void selection_task(const void *job, isize task, void *scratch) {
         if (s->groups) {
             (s->item == 4 ? select_32 : select_64)(out, x, s, scratch);
         } else {
-            (s->item == 4 ? argsort_32 : argsort_64)(s->k == s->n ? out : scratch, x, s->n, s->order);
-            if (s->k != s->n) memcpy(out, scratch, s->k * sizeof(int64_t));
+            int64_t *whole = s->k == s->n ? out : (int64_t *)scratch + s->n;
+            (s->item == 4 ? argsort_32 : argsort_64)(whole, scratch, x, s->n, s->order);
+            if (whole != out) memcpy(out, whole, s->k * sizeof(int64_t));
         }
     }
+}
+
+/* A long row is split by its keys' first digit, into buckets that fit a cache and that the threads share. */
+typedef struct {
+    Selection row;
+    Packing packing;
+    int64_t *buckets;
+    int bits; /* of that digit */
+    uint32_t ends[1 << WIDE_DIGIT];
+} Split;
+
+static void split_task(const void *job, isize task, void *unused) {
+    Split *split = (Split *)job;
+    const Selection *s = &split->row;
+    const Packing p = split->packing = (s->item == 4 ? pack_32 : pack_64)(s->out, s->x, s->n, s->order);
+    split->bits = (int)least(p.kept, WIDE_DIGIT);
+    distribute(split->buckets, s->out, s->n, p.position_bits + p.kept - split->bits, split->bits, split->ends);
+}
+
+static void bucket_task(const void *job, isize digit, void *unused) {
+    const Split *split = job;
+    const Packing *p = &split->packing;
+    const isize start = digit ? split->ends[digit - 1] : 0, n = split->ends[digit] - start;
+    int64_t *bucket = split->buckets + start, *out = split->row.out + start;
+    sort_packed(bucket, out, n, p->position_bits, p->position_bits + p->kept - split->bits, p->order.small_sort);
+    (split->row.item == 4 ? unpack_32 : unpack_64)(out, bucket, out, n, p);
+}
+
+static bool sort_long_rows(Selection s) {
+    TEMPORARY int64_t *buckets = temporary(s.n * sizeof(int64_t));
+    if (!buckets) return false;
+    Split split = {s, .buckets = buckets};
+    for (isize row = 0; row < s.count; row++, split.row.x += s.n * s.item, split.row.out += s.n) {
+        run_tasks(split_task, &split, 1, s.n, 0);
+        run_tasks(bucket_task, &split, (isize)1 << split.bits, 8.0 * s.n, 0);
+    }
+    return true;
 }
 
 static PyObject *first_in_order(Array *given, isize k, bool descending) {
@@ -92,12 +132,13 @@ static PyObject *first_in_order(Array *given, isize k, bool descending) {
     OWNED out = x ? new_array(PyArray_NDIM(x), shape, NPY_INT64) : NULL;
     if (!out) return NULL;
     s.count = size_of(x) / s.n, s.x = PyArray_DATA(x), s.out = PyArray_DATA(out);
-    isize scratch = k == s.n ? 0 : s.n;
+    if (k == s.n && s.n >= SPLIT_FROM) return sort_long_rows(s) ? Py_NewRef(out) : NULL;
+    isize scratch = k == s.n ? s.n : 2 * s.n;
     const isize groups = round_up(GROUPS_PER_PLACE * k, 2 * LANES);
     if (groups < s.n) {
         /* Fewer than k groups have keys that beat the threshold, and the ties stop within a vector of the k-th. */
         s.groups = groups, s.capacity = most(groups, k * ceil_div(s.n, groups) + k + LANES);
-        scratch = 3 * s.capacity;
+        scratch = 4 * s.capacity;
     }
     const double work = size_of(x) * (s.groups ? 2.0 : 16.0);
     const isize tasks = ceil_div(s.count, rows_per_task(s.n));

@@ -14,10 +14,16 @@ typedef bool ElementCombiner(void *to, isize n, const void *from, const int64_t 
         for (isize i = 0; i < n; i++) ((type *)to)[i] = name(((type *)to)[i], ((const type *)from)[i]);                \
     }                                                                                                                  \
     static bool name##_elements(void *to, isize n, const void *from, const int64_t *index, isize count) {              \
-        _Pragma("GCC unroll 4") for (isize i = 0; i < count; i++) {                                                    \
-            const int64_t at = index[i];                                                                               \
-            if (is_outside(at, n)) return false;                                                                       \
-            ((type *)to)[at] = name(((type *)to)[at], ((const type *)from)[i]);                                        \
+        type *x = to;                                                                                                  \
+        const type *updates = from;                                                                                    \
+        isize i = 0;                                                                                                   \
+        for (int64_t at[BATCH]; i + BATCH + ELEMENTS_AHEAD <= count; i += BATCH) {                                     \
+            if (!read_batch(at, index + i, x, n, sizeof(type))) return false;                                          \
+            _Pragma("GCC unroll 8") for (int j = 0; j < BATCH; j++) x[at[j]] = name(x[at[j]], updates[i + j]);         \
+        }                                                                                                              \
+        for (; i < count; i++) {                                                                                       \
+            if (is_outside(index[i], n)) return false;                                                                 \
+            x[index[i]] = name(x[index[i]], updates[i]);                                                               \
         }                                                                                                              \
         return true;                                                                                                   \
     }
@@ -135,8 +141,17 @@ static void direct_scatter_task(const void *job, isize task, void *unused) {
     }
 }
 
-/* Gives `x` itself if `in_place`. */
-static PyObject *scatter_with(const Call *call, const char *op, bool in_place) {
+static void distinct_task(const void *job, isize task, void *unused) {
+    const Scatter *s = job;
+    const Span span = span_of(task, TASK_ELEMENTS, s->ix.count);
+    const char *updates = s->updates + span.start * s->bytes;
+    if (!s->combiner->elements(s->out, s->ix.n, updates, s->index + span.start, span.stop - span.start)) *s->failed = true;
+}
+
+typedef enum { ON_A_COPY, IN_PLACE, IN_PLACE_AND_DISTINCT } Mode;
+
+static PyObject *scatter_with(const Call *call, const char *op, Mode mode) {
+    const bool in_place = mode != ON_A_COPY;
     atomic_bool failed = false;
     Scatter s = {.failed = &failed};
     Array *x = any_array(call->operands[0]), *given_updates = any_array(call->operands[1]);
@@ -153,27 +168,26 @@ static PyObject *scatter_with(const Call *call, const char *op, bool in_place) {
     s.out = PyArray_DATA(out), s.base = copies_as_it_goes ? PyArray_DATA(x) : NULL;
     s.updates = PyArray_DATA(updates), s.index = PyArray_DATA(index);
     const double work = 2.0 * size_of(updates) + (s.base ? size_of(x) : 0);
-    if (worth_grouping(&s.ix) && threads_for(work) > 1) {
+    if (mode == IN_PLACE_AND_DISTINCT && s.ix.outer == 1 && s.ix.inner == 1) {
+        run_tasks(distinct_task, &s, ceil_div(s.ix.count, TASK_ELEMENTS), 2 * work, 0);
+    } else if (worth_grouping(&s.ix) && threads_for(work) > 1) {
         TEMPORARY void *memory = group(&s.groups, &s.ix, index);
         if (!memory) return NULL;
         run_tasks(grouped_scatter_task, &s, ceil_div(s.ix.n, rows_per_task(s.ix.inner)), work, 0);
     } else {
         run_tasks(direct_scatter_task, &s, ceil_div(s.ix.outer, rows_per_task(s.ix.count * s.ix.inner)), work, 0);
     }
-    return failed ? out_of_bounds("scatter") : Py_NewRef(out);
+    return failed ? out_of_bounds("scatter") : Py_NewRef(in_place ? Py_None : (PyObject *)out);
 }
 
 static PyObject *scatter_kernel(const Call *call) {
     if (!PyUnicode_Check(option(call, "op"))) return DECLINED;
     const char *op = PyUnicode_AsUTF8(option(call, "op"));
-    return op ? scatter_with(call, op, false) : NULL;
+    return op ? scatter_with(call, op, ON_A_COPY) : NULL;
 }
 
-static PyObject *scatter_add_into_kernel(const Call *call) {
-    PyObject *result = scatter_with(call, "add", true);
-    if (result && result != DECLINED) Py_SETREF(result, Py_NewRef(Py_None));
-    return result;
-}
+static PyObject *scatter_add_into_kernel(const Call *call) { return scatter_with(call, "add", IN_PLACE); }
+static PyObject *add_distinct_into_kernel(const Call *call) { return scatter_with(call, "add", IN_PLACE_AND_DISTINCT); }
 
 /* The backward pass of a scatter under max or min. `x` and `of_x` may be NULL. */
 typedef struct {
