@@ -11,9 +11,11 @@ from .ops import (
     along,
     binary,
     conversion,
+    images,
     indexing,
     movement,
     ordering,
+    patterns,
     products,
     reading,
     reduce,
@@ -23,10 +25,11 @@ from .ops import (
 )
 from .ops import choose as choosing
 from .ops.movement import concat, stack
+from .ops.patterns import einsum
 from .tape import NoneTape, backward
 from .value import Value
 
-__all__ = ["Tensor", "concat", "stack"]
+__all__ = ["Tensor", "concat", "einsum", "stack"]
 
 _S = TypeVar("_S", default=tuple[int, ...])
 _E = TypeVar("_E", default=f32)
@@ -123,6 +126,11 @@ class Tensor(Value, Generic[_S, _E, _D, _T]):
     pad, tril, triu = movement.pad, movement.tril, movement.triu
 
     __matmul__, linear = products.matmul, products.linear
+    rearrange = patterns.rearrange
+
+    conv1d, conv2d, conv_transpose2d = images.conv1d, images.conv2d, images.conv_transpose2d
+    max_pool2d, min_pool2d, avg_pool2d = images.max_pool2d, images.min_pool2d, images.avg_pool2d
+    upscale2d = images.upscale2d
 
     sort, argsort, sort_with_indices = ordering.sort, ordering.argsort, ordering.sort_with_indices
     topk, topk_mask, partial_sort = ordering.topk, ordering.topk_mask, ordering.partial_sort

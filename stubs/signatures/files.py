@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from . import basics, creation, elementwise, indexing, losses, movement, ordering, products, reduce
+from . import basics, creation, elementwise, images, indexing, losses, movement, ordering, patterns, products, reduce
 from .expand import overloads
 from .variables import ALIASES, PROTOCOLS, VARIABLES
 
-_FAMILIES = (basics, elementwise, reduce, movement, products, ordering, indexing)
+_FAMILIES = (basics, elementwise, reduce, movement, products, patterns, images, ordering, indexing)
 
 # The overloads overlap by design, and mypy skips its quadratic search for overlaps only where errors are ignored.
 _HEADER = """\
@@ -23,12 +23,12 @@ _HEADER = """\
 _IMPORTS = {
     "collections.abc": "Callable Iterator Sequence",
     "types": "EllipsisType",
-    "typing": "Any ClassVar Generic Literal Protocol Self TypeAlias TypeVarTuple overload",
+    "typing": "Any ClassVar Generic Literal Never Protocol Self TypeAlias TypeVarTuple overload type_check_only",
     "numpy.typing": "DTypeLike",
     "typing_extensions": "Buffer CapsuleType TypeVar",
     ".creation": "Cpu Device",
     ".dtypes": "Bits Float Index Integer Number Plain boolean f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
-    ".shapes": "Dim",
+    ".shapes": "Computed Dim",
     ".tape": "Gradients NoneTape OwnedTape",
     ".tensor": "Tensor",
     ".value": "Value",
@@ -48,6 +48,10 @@ class Tensor(Value, Generic[S, E, D, T]):
     @property
     def ndim(self) -> int: ...
 {methods}
+# The type that the mypy plugin gives to a computed dim. An empty protocol with a base of Any is equal to every type.
+@type_check_only
+class Size(Computed, Protocol[Kind_co], Any): ...  # pyright: ignore
+
 {functions}"""
 
 _CREATION = """\
@@ -75,7 +79,7 @@ def render() -> dict[str, str]:
     """The text of each stub, by the name of its module."""
     methods = _definitions((row for family in _FAMILIES for row in family.METHODS), "    ")
     bodies = {
-        "tensor": _TENSOR.format(methods=methods, functions=_definitions(movement.FUNCTIONS)),
+        "tensor": _TENSOR.format(methods=methods, functions=_definitions(movement.FUNCTIONS + patterns.FUNCTIONS)),
         "creation": _CREATION.format(methods=_definitions(creation.METHODS, "    ")),
         "losses": _definitions(losses.FUNCTIONS),
     }

@@ -39,6 +39,7 @@ ALIASES = {
     "AnyAxis": "int | type[Dim]",
     # No shape has this type. Beside `S2` in a union, it makes mypy keep the literal sizes of a shape of any rank.
     "KeepLiterals": 'tuple[Literal["sizes"], ...]',
+    "Pair": "int | tuple[int, int]",
     "Whole": "slice[None, None, None]",
     "Part": "slice[Int | None, Int | None, Int | None]",
     "Nested": "X | list[Nested[X]]",

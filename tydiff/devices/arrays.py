@@ -51,6 +51,9 @@ class ArrayKernels(Kernels):
     def contiguous(self, x: Array) -> Array:
         return x if x.flags.c_contiguous else self.copy(x)
 
+    def write_into(self, buffer: Array, x: Array) -> None:
+        self._xp.copyto(buffer, x)
+
     def astype(self, x: Array, *, dtype: ArrayDtype) -> Array:
         return x.astype(dtype, copy=False)
 

@@ -50,6 +50,9 @@ class MemoryKernels(Protocol):
     def contiguous(self, x: Array) -> Array:
         """`x` if it is C-ordered, else a copy that is."""
 
+    def write_into(self, buffer: Array, x: Array) -> None:
+        """Overwrites a buffer, or a view of one. One may be f32 where the other is f16."""
+
     def astype(self, x: Array, *, dtype: ArrayDtype) -> Array: ...
     def full(self, *, shape: Sizes, value: float, dtype: ArrayDtype) -> Array: ...
     def arange(self, *, n: int) -> Array: ...
