@@ -1,0 +1,1 @@
+"""The ops, on every device, against plain loops, finite differences, PyTorch and ONNX."""
