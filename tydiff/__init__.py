@@ -1,11 +1,12 @@
 """Tensors and autodiff in which a wrong shape, dtype, device or tape is a type error."""
 
-from . import data, losses, nn, optim, testing
+from . import cpu, data, distributed, losses, nn, optim, testing
+from .checkpoint import load, load_tensors, save
 from .creation import Cpu, Cuda, Device, default_device
 from .custom import custom_op
 from .debugging import detect_nan
 from .dtypes import Dtype, Float, Index, Integer, Number, boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from .errors import CheckpointError, DeviceError, DtypeError, NanError, ShapeError, TapeError
+from .errors import CheckpointError, DeviceError, DistributedError, DtypeError, NanError, ShapeError, TapeError
 from .functional import grad, hvp, jvp, value_and_grad, vjp
 from .shapes import Add, Const, Dim, Mul, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6
 from .tape import Gradients, NoneTape, OwnedTape
@@ -22,6 +23,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Dim",
+    "DistributedError",
     "Dtype",
     "DtypeError",
     "Float",
@@ -45,10 +47,12 @@ __all__ = [
     "Tensor",
     "boolean",
     "concat",
+    "cpu",
     "custom_op",
     "data",
     "default_device",
     "detect_nan",
+    "distributed",
     "einsum",
     "f16",
     "f32",
@@ -60,9 +64,12 @@ __all__ = [
     "i32",
     "i64",
     "jvp",
+    "load",
+    "load_tensors",
     "losses",
     "nn",
     "optim",
+    "save",
     "stack",
     "testing",
     "u8",

@@ -1,0 +1,7 @@
+"""Checkpoints in `.safetensors` and `.npz`. A save is atomic, a load is all or nothing, and nothing is unpickled."""
+
+from .extra import Json
+from .loading import load, load_tensors
+from .saving import save
+
+__all__ = ["Json", "load", "load_tensors", "save"]

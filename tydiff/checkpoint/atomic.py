@@ -1,0 +1,80 @@
+"""Replaces a file in one step: whenever the process or the machine stops, the path holds the old file or the new."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from .problems import Problem
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write, and moves that file to `path` once it is on the disk.
+
+    The draft has a folder to itself, because a writer may make temporary files beside it.
+    """
+    target = Path(os.path.realpath(path))  # as open() would, write through a link
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, f"there is no folder {target.parent}, so make it first")
+    if target.exists() and not target.is_file():
+        raise Problem(f"it is {'a folder' if target.is_dir() else 'no regular file'}; name a file")
+    # A checksum stands for the name, which may be as long as a name can be.
+    prefix = f".tydiff-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    _remove_abandoned(target.parent, prefix)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
+    try:
+        with _locked(folder, wait=True):
+            draft = folder / "draft"
+            draft.touch()  # shows the mode that the umask gives a new file
+            mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+            yield draft
+            with draft.open("r+b") as file:
+                with suppress(PermissionError):  # some file systems have no modes
+                    draft.chmod(mode)
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    # This makes the rename last. It has happened, so a system that can't sync a folder doesn't fail the save.
+    with suppress(OSError), _descriptor(target.parent) as parent:
+        os.fsync(parent)
+
+
+def _remove_abandoned(parent: Path, prefix: str) -> None:
+    """Removes the drafts of saves that were killed. A save locks its folder before it puts anything there."""
+    for folder in parent.glob(f"{prefix}*"):
+        with suppress(OSError), _locked(folder, wait=False) as abandoned:
+            if abandoned and any(folder.iterdir()):
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """Whether the lock was had. It ends with the process, however that ends."""
+    with ExitStack() as stack:
+        held = False
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.flock(stack.enter_context(_descriptor(folder)), fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                held = True
+        yield held
+
+
+@contextmanager
+def _descriptor(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,121 @@
+"""A tensor as a file's header describes it, and reading its values into an array of any dtype, a piece at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from ..devices.protocols import ArrayDtype, HostArray, Sizes
+from ..dtypes import BY_NUMPY
+from .problems import Problem, damaged
+
+#: The name of the manifest, and the start of every other name in a file that isn't one of the model's.
+RESERVED = "__tydiff__"
+BF16 = "bf16"
+
+_MOST_AXES = 64  # NumPy's limit
+_PIECES, _SMALLEST_PIECE, _LARGEST_PIECE = 32, 1 << 10, 1 << 16  # in elements
+
+
+class Overflow(Problem):
+    """A value in the file doesn't fit the dtype that it is read into."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    shape: Sizes
+    #: The dtype as messages write it.
+    label: str
+    #: How the bytes are laid out (bf16 as 16-bit integers), or None if tydiff has no such dtype.
+    stored: ArrayDtype | None
+    #: Gives a stream that stands at the first value.
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    fortran_order: bool = False
+
+    @property
+    def dtype(self) -> ArrayDtype | None:
+        """The nearest dtype that holds every value, in the machine's byte order."""
+        if self.stored is None:
+            return None
+        return np.dtype("float32") if self.label == BF16 else self.stored.newbyteorder("=")
+
+    def converts_to(self, dtype: ArrayDtype) -> bool:
+        """Floats load into floats, integers into integers, and booleans into booleans."""
+        return self.dtype is not None and self.dtype.kind.replace("u", "i") == dtype.kind.replace("u", "i")
+
+
+class Contents(NamedTuple):
+    """What a file's headers say. No value has been read."""
+
+    entries: dict[str, Entry]
+    manifest: str | None
+
+
+def label_of(stored: ArrayDtype) -> str | None:
+    """tydiff's name for a dtype in either byte order, if it has one."""
+    known = BY_NUMPY.get(stored.newbyteorder("=")) if stored.kind in "biuf" else None
+    return None if known is None else str(known)
+
+
+def checked_shape(name: str, shape: object) -> Sizes:
+    if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
+        raise damaged(f"{name} has the shape {shape!r:.60}")
+    # An empty tensor takes no bytes, so the file's size puts no limit on its other axes.
+    if len(shape) > _MOST_AXES or math.prod(size or 1 for size in shape) > np.iinfo(np.intp).max // 8:
+        raise damaged(f"{name} claims the shape {tuple(shape)!r:.60}, which no array can have")
+    return tuple(shape)
+
+
+def read(entry: Entry, dtype: ArrayDtype) -> HostArray:
+    """A new, aligned, C-ordered array. Beside it, reading needs memory for one small piece."""
+    try:
+        array = np.empty(entry.shape, dtype)
+    except MemoryError:
+        raise Problem(f"{entry.name} has the shape {entry.shape}, and there isn't enough memory for it") from None
+    places = _in_file_order(entry, array)
+    for span, values in _pieces(entry, dtype):
+        places[span] = values
+    return array
+
+
+def holds(entry: Entry, array: HostArray) -> bool:
+    """Whether `read` would give the bits of `array`."""
+    places = _in_file_order(entry, array)
+    return all(places[span].tobytes() == values.tobytes() for span, values in _pieces(entry, array.dtype))
+
+
+def _in_file_order(entry: Entry, array: HostArray) -> HostArray | np.flatiter[HostArray]:
+    return array.T.flat if entry.fortran_order else array.reshape(-1)
+
+
+def _pieces(entry: Entry, dtype: ArrayDtype) -> Iterator[tuple[slice, HostArray]]:
+    assert entry.stored is not None
+    count = math.prod(entry.shape)
+    step = min(max(count // _PIECES, _SMALLEST_PIECE), _LARGEST_PIECE)
+    with entry.open() as stream:
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            size = (stop - start) * entry.stored.itemsize
+            if len(data := stream.read(size)) != size:
+                raise damaged(f"the values of {entry.name} end early")
+            yield slice(start, stop), _converted(entry, np.frombuffer(data, entry.stored), dtype)
+
+
+def _converted(entry: Entry, values: HostArray, dtype: ArrayDtype) -> HostArray:
+    if entry.label == BF16:  # the upper half of an f32
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    elif values.dtype.kind == "b":  # kernels count on a boolean's byte being 0 or 1
+        values = values.view(np.uint8) != 0
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype, copy=False)
+        if not np.can_cast(values.dtype, dtype):
+            lost = np.isinf(converted) & np.isfinite(values) if dtype.kind == "f" else converted != values
+            if lost.any():
+                raise Overflow(f"{entry.name}: it holds {values[lost][0]}, which {label_of(dtype)} can't hold")
+    return converted

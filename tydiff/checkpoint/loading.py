@@ -1,0 +1,128 @@
+"""Reading a checkpoint, or any `.safetensors` or `.npz` file."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar, overload
+
+from ..creation import Device
+from ..devices import Array
+from ..dtypes import BY_NUMPY, Dtype, Plain, plain
+from ..nn.module import Module
+from ..nn.state import Stored
+from ..optim.optimizer import Optimizer
+from ..tensor import Tensor
+from . import formats, manifest
+from .entries import RESERVED, Entry
+from .extra import Json, mismatches
+from .fitting import ModelFit, OptimizerFit, tensor_of
+from .owners import check_owners
+from .problems import AnyPath, listed, reported
+
+_Extra = TypeVar("_Extra")
+_D = TypeVar("_D", bound=Device)
+_P = TypeVar("_P", bound=Plain)
+
+
+@overload
+def load(
+    path: AnyPath, model: Module, opt: Optimizer | None = None, *, strict: bool = True, extra_type: None = None
+) -> Json: ...
+@overload
+def load(
+    path: AnyPath, model: Module, opt: Optimizer | None = None, *, strict: bool = True, extra_type: type[_Extra]
+) -> _Extra: ...
+def load(
+    path: AnyPath, model: Module, opt: Optimizer | None = None, *, strict: bool = True, extra_type: object = None
+) -> object:
+    """Gives the model and the optimizer the file's state, all of it or none, and returns the file's `extra`.
+
+    Floats are converted to the model's dtype, on the model's device. CheckpointError lists every mismatch.
+    `strict=False` passes over missing and extra names, and a file with no optimizer state, but no wrong shape.
+    `extra_type`, such as a TypedDict, is checked against `extra` and becomes the result's type.
+
+    >>> import tempfile
+    >>> model, twin = nn.Linear(dev, 2, 3), nn.Linear(dev, 2, 3)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/run.npz", model, extra=7)
+    ...     load(f"{folder}/run.npz", twin, extra_type=int) + 1
+    8
+    >>> twin.bias.tolist() == model.bias.tolist()
+    True
+    """
+    with reported("load", path) as file:
+        check_owners("load", model, opt)
+        with formats.opened(file) as contents:
+            settings, extra = manifest.decode(contents.manifest)
+            weights = ModelFit(model, _of_model(contents.entries), strict)
+            problems = [*weights.problems]
+            state = None
+            if opt is not None and settings is not None:
+                state = OptimizerFit(opt, _of_optimizer(contents.entries), settings)
+                problems += state.problems
+            elif opt is not None and strict:
+                problems.append("optimizer: the file has no state for one; leave out opt, or save with it")
+            if extra_type is not None:
+                problems += mismatches(extra, extra_type)
+            _refuse(
+                problems, " (strict=False passes over missing and extra names)" * bool(strict and weights.unmatched)
+            )
+            arrays, commit = weights.read(), state.read() if state else None
+            _refuse(weights.problems + (state.problems if state else []))
+        if weights.nothing_matches:
+            warnings.warn(f"load: {file} has none of the model's names, so no weight was loaded", stacklevel=2)
+    _commit(arrays, commit)
+    return extra
+
+
+@overload
+def load_tensors(path: AnyPath, dev: _D, dtype: None = None) -> dict[str, Tensor[tuple[int, ...], Dtype, _D]]: ...
+@overload
+def load_tensors(path: AnyPath, dev: _D, dtype: type[_P]) -> dict[str, Tensor[tuple[int, ...], _P, _D]]: ...
+def load_tensors(path: AnyPath, dev: Device, dtype: object = None) -> Mapping[str, object]:
+    """A file's tensors by name, without the optimizer's. Each keeps its dtype (bf16 becomes f32), or takes `dtype`.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/run.npz", nn.Linear(dev, 2, 3))
+    ...     {name: x.shape for name, x in load_tensors(f"{folder}/run.npz", dev).items()}
+    {'bias': (3,), 'weight': (3, 2)}
+    """
+    if not isinstance(dev, Device):
+        raise TypeError(f"load_tensors: takes a device, got {dev!r:.40}; write load_tensors(path, Cpu())")
+    wanted = None if dtype is None else plain("load_tensors", dtype)
+    with reported("load_tensors", path) as file, formats.opened(file) as contents:
+        manifest.decode(contents.manifest)  # refuses a newer format
+        entries = _of_model(contents.entries)
+        dtypes = {name: BY_NUMPY[entry.dtype] for name, entry in entries.items() if entry.dtype is not None}
+        if unknown := [f"{name}: {entry.label}" for name, entry in entries.items() if name not in dtypes]:
+            raise listed("tydiff has no dtype for", unknown, "Write the file again with floats, integers or booleans.")
+        return {name: tensor_of(entries[name], wanted or dtypes[name], dev) for name in sorted(entries)}
+
+
+def _of_model(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    return {name: entry for name, entry in entries.items() if not name.startswith(RESERVED)}
+
+
+def _of_optimizer(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    prefix = manifest.OPTIMIZER
+    return {name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)}
+
+
+def _refuse(problems: Sequence[str], hint: str = "") -> None:
+    if problems:
+        raise listed("it doesn't fit, so nothing was loaded", problems, f"Build the model as it was saved{hint}.")
+
+
+def _commit(arrays: Sequence[tuple[Stored, Array]], optimizer: Callable[[], None] | None) -> None:
+    before = [(x, x._data) for x, _ in arrays]
+    try:
+        for x, array in arrays:
+            x._replace(array)
+        if optimizer:
+            optimizer()
+    except BaseException:  # nothing here fails, but Ctrl-C can come at any moment
+        for x, array in before:
+            x._replace(array)
+        raise
