@@ -1,6 +1,6 @@
 """Unary and binary ops, comparisons and `choose`."""
 
-from .expand import each, rows
+from .expand import UNUSABLE, each, rows
 
 #: The shapes of two operands and their result: equal, or one a trailing part of the other.
 _BROADCASTS = [
@@ -32,6 +32,9 @@ def _erased_scalars(names: str) -> list[str]:
 
 
 _COMPARISONS = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
+_OPERATORS = " ".join(
+    f"__{op}__ __r{op}__" for op in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+)
 _MASK = "boolean @NoneTape"
 
 METHODS = [
@@ -68,6 +71,7 @@ __invert__(self: <S: Bits>) -> <S>
     *_binary(_COMPARISONS, "Index[N]", "i64", _MASK),
     *_binary(_COMPARISONS, "i64", "Index[N]", _MASK),
     *_erased_scalars("__add__ __sub__"),
+    *each(_OPERATORS, UNUSABLE),
     *rows("""
 choose(self: <S: boolean>, a: <S: E2>, b: <S: E2>) -> <S: E2>
 choose(self: <S: boolean>, a: <S: F>, b: Real) -> <S: F>

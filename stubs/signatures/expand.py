@@ -16,6 +16,9 @@ _WHOLE_SHAPES = ("S", "S2", "S3")
 #: Names for the dims of a shape, in order.
 DIMS = ("A", "B", "C", "G", "H", "J")
 
+#: A last row for an operator, which no call matches. mypy asks the plugin only if some row takes the left operand.
+UNUSABLE = "OP(self, other: Never, /) -> Self"
+
 
 def rows(table: str) -> list[str]:
     """The rows of a table: one a line, where an indented line continues the row above."""

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from .expand import rows
+from .expand import UNUSABLE, each, rows
 
 METHODS = rows("""
 __matmul__(self: <*Ts, In: Number>, other: <In, Out>, /) -> <*Ts, Out>
@@ -9,4 +9,4 @@ __matmul__(self: <*Ts, In: Number>, other: <In>, /) -> <*Ts>
 __matmul__(self: <int, ...: Number>, other: <S2>, /) -> <S>
 linear(self: <*Ts, In: Float>, weight: <Out, In>, bias: <Out> | None = None) -> <*Ts, Out>
 linear(self: <int, ...: Float>, weight: <S2>, bias: <S3> | None = None) -> <S>
-""")
+""") + each("__matmul__", UNUSABLE)

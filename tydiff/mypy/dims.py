@@ -1,0 +1,168 @@
+"""From the types of dims and shapes to what the shape rules take, and back.
+
+A dim that the plugin computes is written `Size[...]`. mypy holds that type equal to every dim, as it does the `Any` that
+stands there without the plugin, so no correct program is lost. The plugin reads what is inside, and does the checking.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from typing import TypeGuard
+
+from mypy import types
+from mypy.types import AnyType, Instance, LiteralType, ProperType, TupleType, Type, TypeVarType, get_proper_type
+
+from ..shapes import Shape, name_of
+from .polynomials import Polynomial, Variable
+from .symbols import Symbol, Undecided, Unnamed, computed, named, polynomial_of
+
+SIZE = "tydiff.tensor.Size"
+DIM, CONST, MUL, ADD = (f"tydiff.shapes.{name}" for name in ("Dim", "Const", "Mul", "Add"))
+_NAMELESS = (DIM, CONST, "tydiff.shapes.Computed")
+
+
+def is_a(type_: Type | None, *fullnames: str) -> TypeGuard[Instance]:
+    """Whether a type is exactly one of these classes."""
+    return isinstance(type_, ProperType) and isinstance(type_, Instance) and type_.type.fullname in fullnames
+
+
+def is_lenient(dim: Type) -> bool:
+    dim = get_proper_type(dim)
+    return isinstance(dim, AnyType) or is_a(dim, SIZE)
+
+
+def literal(type_: Type) -> object:
+    """The value of a literal type, or None."""
+    type_ = get_proper_type(type_)
+    known = type_.last_known_value if isinstance(type_, Instance) else type_
+    return known.value if isinstance(known, LiteralType) else None
+
+
+@dataclass
+class Reader:
+    """Reads dims and shapes, in one of several ways."""
+
+    #: Whether dims differ unless they are known to be equal.
+    strict: bool = False
+    #: How many axes a part of unknown length, such as `*Ts`, is taken to have.
+    spread: int = 3
+    #: The classes that the program makes at several sizes, so that a size computed from one says nothing.
+    varied: Container[str] = ()
+    met_variadic: bool = False
+    #: A dim of each class that was passed as a class.
+    made: dict[type, int] = field(default_factory=dict)
+
+    def dim(self, type_: Type) -> int:
+        type_ = get_proper_type(type_)
+        if type(value := literal(type_)) is int:
+            return value
+        if isinstance(type_, TypeVarType) and not type_.id.is_meta_var():
+            fixed = polynomial_of(self.dim(type_.upper_bound))
+            return self._name(type_.name, repr(type_.id) + type_.id.namespace, type_, fixed and fixed.value)
+        if not isinstance(type_, Instance) or not type_.type.has_base("builtins.int"):
+            return Unnamed(None, type_ if isinstance(type_, AnyType) else None, lenient=True)
+        info = type_.type
+        if info.fullname == SIZE:
+            inner = polynomial_of(self.dim(type_.args[0]))
+            return computed(None if inner and any(v.key in self.varied for v in inner.variables) else inner)
+        if info.fullname in (MUL, ADD):
+            a, b = map(self.dim, type_.args)
+            size = a * b if info.fullname == MUL else a + b
+            if isinstance(size, Symbol) and not any(isinstance(part, Symbol) and part.lenient for part in (a, b)):
+                return Unnamed(size.polynomial, type_, self.strict)
+            return size
+        if not info.has_base(DIM) or info.fullname in _NAMELESS:
+            return Unnamed(None, type_, self.strict)
+        sizes = [literal(base.args[0]) for cls in info.mro for base in cls.bases if base.type.fullname == CONST]
+        return self._name(info.name, info.fullname, type_, sizes[0] if sizes else None)
+
+    def _name(self, name: str, key: str, type_: Type, size: object) -> Symbol:
+        variable = Polynomial((((Variable(name, key, type_),), 1),))
+        return named(name, key)(Polynomial.constant(size) if type(size) is int else variable, type_, self.strict)
+
+    def shape(self, type_: Type) -> Shape | None:
+        """None if not even the ends of the shape are known."""
+        type_ = get_proper_type(type_)
+        if isinstance(type_, TypeVarType) and not type_.id.is_meta_var():
+            return self._axes(type_.name, type_)
+        if not isinstance(type_, TupleType):
+            return None
+        dims: list[int] = []
+        for item in type_.items:
+            if not isinstance(item, types.UnpackType):
+                dims.append(self.dim(item))
+            elif isinstance(part := get_proper_type(item.type), types.TypeVarTupleType) and not part.id.is_meta_var():
+                dims += self._axes(part.name, item)
+            else:
+                return None
+        return tuple(dims)
+
+    def _axes(self, name: str, part: Type) -> Shape:
+        self.met_variadic = True
+        axes = [Axis(None, part, self.strict, not self.strict) for _ in range(self.spread)]
+        for place, axis in enumerate(axes):
+            axis.name, axis.place, axis.count = name, place, self.spread
+            if self.strict:
+                axis.polynomial = Polynomial((((Variable(f"*{name}", str(place), part),), 1),))
+        return tuple(axes)
+
+
+class Axis(Unnamed):
+    """One of the `count` axes that a part of unknown length is taken to have."""
+
+    name = ""
+    place = count = 0
+
+    def __str__(self) -> str:
+        return f"*{self.name}"
+
+
+class Writer:
+    """Writes dims and shapes as types."""
+
+    def __init__(self, instance: Callable[..., Instance]) -> None:
+        self._instance = instance
+
+    @functools.cached_property
+    def _int(self) -> Instance:
+        return self._instance("builtins.int")
+
+    def dim(self, dim: int) -> Type:
+        if isinstance(dim, Axis):
+            raise Undecided
+        if isinstance(dim, Symbol) and dim.written and (name_of(dim) or is_lenient(dim.written)):
+            return dim.written
+        return self._instance(SIZE, self._formula(polynomial_of(dim)))
+
+    def _formula(self, polynomial: Polynomial | None) -> Type:
+        if polynomial is None:
+            return self._int
+        terms = []
+        for monomial, coefficient in polynomial.terms or [((), 0)]:
+            number: list[Type] = [LiteralType(coefficient, self._int)] * (coefficient != 1 or not monomial)
+            terms.append(self._fold(MUL, [*number, *(variable.type for variable in monomial)]))
+        return self._fold(ADD, terms)
+
+    def _fold(self, fullname: str, parts: Sequence[Type]) -> Type:
+        return functools.reduce(lambda a, b: self._instance(fullname, a, b), parts)
+
+    def shape(self, shape: Shape) -> ProperType:
+        items: list[Type] = []
+        rest = list(shape)
+        while rest:
+            first = rest[0]
+            if not isinstance(first, Axis):
+                items.append(self.dim(rest.pop(0)))
+                continue
+            run = [(axis.written, axis.place) for axis in rest[: first.count] if isinstance(axis, Axis)]
+            if first.written is None or run != [(first.written, place) for place in range(first.count)]:
+                raise Undecided
+            if not isinstance(first.written, types.UnpackType):
+                if len(shape) != first.count:
+                    raise Undecided
+                return get_proper_type(first.written)
+            items.append(first.written)
+            del rest[: first.count]
+        return TupleType(items, self._instance("builtins.tuple", AnyType(types.TypeOfAny.special_form)))

@@ -1,0 +1,171 @@
+"""Tells mypy which calls the plugin checks, and hands it the verdicts.
+
+mypy calls a signature hook once for each overload, before it looks at the arguments. The first of those calls checks
+the whole call. mypy then gets one signature that takes anything and returns the result, and nothing else to try.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mypy import nodes
+from mypy.options import Options
+from mypy.plugin import (
+    FunctionContext,
+    FunctionSigContext,
+    MethodContext,
+    MethodSigContext,
+    Plugin,
+    ReportConfigContext,
+)
+from mypy.types import CallableType, FunctionLike, Instance, ProperType, Type, get_proper_type
+
+from . import movement  # noqa: F401
+from .calls import OpCall, Rule
+from .crossings import Crossing
+from .dims import ADD, DIM, MUL, is_a
+from .history import History, Module
+from .ops import RULES
+from .results import is_same_formula
+from .site import Site
+from .tensors import TENSOR, UNKNOWN, mentions
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_ARITHMETIC = ("__add__", "__radd__", "__mul__", "__rmul__")
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    site: Site
+    #: None if the call is left to mypy.
+    result: ProperType | None
+
+
+class TensorPlugin(Plugin):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._pending: _Verdict | None = None
+        self._current: tuple[object, Module] | None = None
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        files = [*sorted(_PACKAGE.glob("mypy/*.py")), *sorted(_PACKAGE.glob("shape_rules/*.py"))]
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    def report_config_data(self, ctx: ReportConfigContext) -> str | None:
+        """mypy's cache would outlive a change to the rules, since it watches only the plugin's first file."""
+        return None if ctx.path.endswith(".pyi") else self._digest
+
+    def get_function_signature_hook(self, fullname: str) -> Callable[[FunctionSigContext], FunctionLike] | None:
+        return self._signature_hook(fullname, self._function(fullname))
+
+    def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
+        return self._signature_hook(fullname, self._method(fullname))
+
+    def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
+        return self._finish if self._function(fullname) else None
+
+    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
+        owner, _, name = fullname.rpartition(".")
+        if name in _ARITHMETIC and isinstance(info := self._lookup(owner), nodes.TypeInfo) and info.has_base(DIM):
+            return _adopt_expected
+        return self._finish if self._method(fullname) else None
+
+    def _lookup(self, fullname: str) -> nodes.SymbolNode | None:
+        found = self.lookup_fully_qualified(fullname) if "." in fullname else None
+        return found.node if found else None
+
+    def _function(self, fullname: str) -> Rule | bool:
+        """A function's rule, or else whether it takes a tensor. Other plugins get the calls that this one passes up."""
+        if fullname in RULES:
+            return RULES[fullname]
+        if "." not in fullname:
+            return fullname.isidentifier()
+        node = self._lookup(fullname)
+        return self._method(f"{fullname}.__init__") if isinstance(node, nodes.TypeInfo) else _takes_tensor(node)
+
+    def _method(self, fullname: str) -> Rule | bool:
+        owner, _, name = fullname.rpartition(".")
+        info = self._lookup(owner)
+        definer = info.get_containing_type_info(name) if isinstance(info, nodes.TypeInfo) else None
+        if definer is None:
+            return "@" in owner
+        if rule := RULES.get(f"{definer.fullname}.{name}"):
+            return rule
+        return definer.fullname != TENSOR and _takes_tensor(definer.names[name].node)
+
+    def _signature_hook(
+        self, fullname: str, rule: Rule | bool
+    ) -> Callable[[FunctionSigContext | MethodSigContext], FunctionLike] | None:
+        return functools.partial(self._signature, fullname.rpartition(".")[2], rule) if rule else None
+
+    def _signature(self, name: str, rule: Rule | bool, ctx: FunctionSigContext | MethodSigContext) -> FunctionLike:
+        signature, pending = ctx.default_signature, self._pending
+        if pending and pending.site.node is ctx.context and pending.site.is_for(ctx, name):
+            return signature if pending.result is None else _accepting(signature, None)
+        self._release()
+        site = Site(ctx, name)
+        result = None
+        if site.is_written and not site.checker.current_node_deferred:
+            try:
+                history = History(site, self._module(site))
+                result = (Crossing(history) if isinstance(rule, bool) else OpCall(history, rule)).check()
+            except Exception:
+                # A fault in the plugin must cost no more than this call's extra checks.
+                if self.options.raise_exceptions:
+                    raise
+        self._release()
+        self._pending = _Verdict(site, result)
+        if result is None:
+            return signature
+        site.settle([site.instance("builtins.object")] * len(site.args))
+        return _accepting(signature, result)
+
+    def _module(self, site: Site) -> Module:
+        if self._current is None or self._current[0] is not site.checker:
+            self._current = site.checker, Module(site.checker.tree)
+        return self._current[1]
+
+    def _release(self) -> None:
+        if self._pending and self._pending.result is not None:
+            self._pending.site.settle(None)
+        self._pending = None
+
+    def _finish(self, ctx: FunctionContext | MethodContext) -> Type:
+        if self._pending and self._pending.site.node is ctx.context:
+            self._release()
+        return ctx.default_return_type
+
+
+def _takes_tensor(node: nodes.SymbolNode | None) -> bool:
+    signature = get_proper_type(node.type) if isinstance(node, nodes.FuncBase | nodes.Decorator | nodes.Var) else None
+    if not isinstance(signature, FunctionLike) or (
+        node and node.fullname.startswith(("builtins.", "typing.", "numpy."))
+    ):
+        return False
+    return any(mentions(arg, TENSOR) for item in signature.items for arg in item.arg_types)
+
+
+def _accepting(signature: CallableType, result: Type | None) -> CallableType:
+    """A signature that takes any arguments, or without a result one that no call matches."""
+    kinds = [nodes.ARG_STAR, nodes.ARG_STAR2] if result else [nodes.ARG_NAMED]
+    return signature.copy_modified(
+        arg_types=[UNKNOWN] * len(kinds),
+        arg_kinds=kinds,
+        arg_names=[None, None] if result else ["<unused>"],
+        ret_type=result or signature.ret_type,
+        variables=[],
+        unpack_kwargs=False,
+    )
+
+
+def _adopt_expected(ctx: MethodContext) -> Type:
+    """Makes `h * d` a `Mul[D, H]` where one is wanted."""
+    result, expected = get_proper_type(ctx.default_return_type), get_proper_type(ctx.api.type_context[-1])
+    if is_a(result, MUL, ADD) and isinstance(expected, Instance) and is_a(expected, MUL, ADD):
+        return expected if is_same_formula(result, expected) else result
+    return result

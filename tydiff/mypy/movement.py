@@ -1,0 +1,170 @@
+"""The checks of the ops that move elements, which are those that need arithmetic on dims."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..shape_rules import movement, refusals
+from ..shape_rules.dims import as_dim, as_shape, axis_of, count, replaced
+from .ops import rule, together
+from .results import Result
+from .symbols import Undecided, computed, is_known, polynomial_of, resized
+from .values import Operand, Several, tensor
+
+MODULE = "tydiff.tensor"
+
+# More parts than this make a long type, and are never unpacked.
+_MOST_PARTS = 16
+
+
+@rule("realize")
+def _realize(op: str, x: Operand, shape: object) -> Result:
+    new = as_shape(op, shape)
+    if x.has_shape and not x.strict:
+        movement.realize(op, x.shape, tuple(map(resized, new)))
+    return new
+
+
+@rule("reshape")
+def _reshape(op: str, x: Operand, shape: object) -> Result:
+    new = as_shape(op, shape)
+    # A name that comes in with no elements to spare has size 1.
+    extra = polynomial_of(count(new) // count(x.shape)) if x.has_shape else None
+    ones = extra.variables if extra and len(extra.terms) == 1 and extra.terms[0][1] == 1 else set()
+    checked = [resized(dim) if (size := polynomial_of(dim)) and size.variables & ones else dim for dim in new]
+    if x.has_shape:
+        movement.reshape(x.shape, tuple(checked))
+    return new
+
+
+@rule("flatten")
+def _flatten(op: str, x: Operand, start: object = 0) -> Result:
+    return movement.flatten(x.shape, x.axis(start))
+
+
+@rule("permute")
+def _permute(op: str, x: Operand, *axes: object) -> Result:
+    return movement.permute(x.shape, x.axis(axes))[1]
+
+
+@rule("transpose")
+def _transpose(op: str, x: Operand, a: object = -2, b: object = -1) -> Result:
+    return movement.transpose(x.shape, x.axis(a), x.axis(b))[1]
+
+
+@rule("broadcast")
+def _broadcast(op: str, x: Operand, n: object, axis: object) -> Result:
+    return movement.broadcast(x.shape, n, x.axis(axis))[1]
+
+
+@rule("broadcast_like")
+def _broadcast_like(op: str, x: Operand, other: object, axis: object) -> Result:
+    x.share_device(op, tensor(other))
+    return movement.broadcast_like(x.shape, tensor(other).shape, tensor(other).axis(axis))[1]
+
+
+@rule("squeeze")
+def _squeeze(op: str, x: Operand, axis: object) -> Result:
+    return movement.squeeze(x.shape, x.axis(axis))
+
+
+@rule("narrow")
+def _narrow(op: str, x: Operand, axis: object, start: object, n: object) -> Result:
+    place, _, shape = movement.narrow(x.shape, x.axis(axis), resized(start), resized(n))
+    return replaced(shape, place, as_dim(op, "n", n))
+
+
+@rule("pad")
+def _pad(op: str, x: Operand, before: object, after: object, axis: object = -1, value: object = 0) -> Result:
+    x.holds(op, value)
+    return movement.pad(x.shape, before, after, x.axis(axis))[1]
+
+
+@rule("tril triu")
+def _triangle(op: str, x: Operand, diagonal: object = 0) -> None:
+    movement.triangle(op, x.shape)
+
+
+@rule("split")
+def _split(op: str, x: Operand, sizes: Any, axis: object = 0) -> Result:
+    whole = x.shape[axis_of(op, x.shape, x.axis(axis))]
+
+    def part(dim: Any) -> Any:
+        return resized(dim) if type(dim) is type(whole) else dim
+
+    place, dims = movement.split(x.shape, tuple(map(part, sizes)) if isinstance(sizes, tuple) else part(sizes), axis)
+    if not 0 < len(dims) <= _MOST_PARTS:
+        return None
+    return [replaced(x.shape, place, dim) for dim in (sizes if isinstance(sizes, tuple) else dims)]
+
+
+def _parts(op: str, tensors: object) -> list[Operand]:
+    if not isinstance(tensors, tuple | Several) or tensors == ():
+        raise Undecided
+    parts = [tensors.each] if isinstance(tensors, Several) else list(map(tensor, tensors))
+    together(op, *parts)
+    return parts
+
+
+@rule("concat", MODULE)
+def _concat(op: str, tensors: object, axis: object = 0) -> Result:
+    parts = _parts(op, tensors)
+    place, shape = movement.concat([part.shape for part in parts], parts[0].axis(axis))
+    return replaced(shape, place, computed(None)) if isinstance(tensors, Several) else shape
+
+
+@rule("stack", MODULE)
+def _stack(op: str, tensors: object, n: object, axis: object = 0) -> Result:
+    parts = _parts(op, tensors)
+    dim = as_dim(op, "n", n)
+    place, shape = movement.stack(
+        [part.shape for part in parts], 1 if isinstance(tensors, Several) else dim, parts[0].axis(axis)
+    )
+    return replaced(shape, place, dim)
+
+
+@rule("__getitem__")
+def _subscript(op: str, x: Operand, index: object) -> Result:
+    items = index if isinstance(index, tuple) else (index,)
+    for item in items:
+        if item is None or isinstance(item, Operand | tuple):
+            raise refusals.subscript_item(
+                "NoneType" if item is None else "list" if isinstance(item, tuple) else "Tensor"
+            )
+    # `slice.indices` needs numbers, so the rule is given a new `:` for each slice, and the sizes are worked out here.
+    wholes = [slice(None) if isinstance(item, slice) else resized(item) for item in items]
+    given = {id(whole): item for whole, item in zip(wholes, items)}
+    key, _ = movement.subscript(x.shape, wholes)
+    return tuple(_sliced(dim, given.get(id(part), part)) for dim, part in zip(x.shape, key) if isinstance(part, slice))
+
+
+def _sliced(dim: int, part: slice) -> int:
+    bounds = [bound for bound in (part.start, part.stop, part.step) if bound is not None]
+    if not all(isinstance(bound, int) for bound in bounds):
+        return computed(None)
+    if not bounds or all(map(is_known, (dim, *bounds))):
+        return movement.subscript((dim,), [part])[1][0]
+    step = 1 if part.step is None else part.step
+    if step == -1 and len(bounds) == 1:
+        return +dim
+    start, stop = _place(dim, part.start, 0), _place(dim, part.stop, dim)
+    length = stop - start
+    # `x[2:]` takes it that the axis is long enough to have a rest; `x[:2]` can't, as its size would be a guess.
+    is_rest = not is_known(length) and is_known(length - dim) and not length > dim
+    if step > 0 and (is_rest or all(_at_most(a, b) for a, b in ((0, start), (start, stop), (stop, dim)))):
+        return (length + step - 1) // step
+    return computed(None)
+
+
+def _place(dim: int, bound: int | None, default: int) -> int:
+    if bound is None:
+        return +default
+    return dim + bound if bound < 0 else +bound if _at_most(0, bound) else computed(None)
+
+
+def _at_most(a: int, b: int) -> bool:
+    """Whether `a <= b` wherever no named dim is empty."""
+    gap = polynomial_of(b - a)
+    if gap is None:
+        return False
+    return all(n > 0 for monomial, n in gap.terms if monomial) and sum(n for _, n in gap.terms) >= 0

@@ -1,0 +1,167 @@
+"""One call that mypy is checking. All use of mypy's checker, as opposed to its types, is in this file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mypy import nodes
+from mypy.checker import TypeChecker
+from mypy.checkmember import analyze_member_access
+from mypy.errorcodes import ErrorCode
+from mypy.errors import ErrorInfo
+from mypy.nodes import ARG_POS, Expression, FuncDef, MypyFile, TempNode
+from mypy.plugin import FunctionSigContext, MethodSigContext
+from mypy.types import Instance, ProperType, Type, get_proper_type
+
+TENSOR_ERROR = ErrorCode("tensor", "Check the shapes, dtypes, devices and tapes of tensors", "tydiff")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A type, and the errors that mypy would have reported on the way to it."""
+
+    type: ProperType
+    errors: list[ErrorInfo]
+
+
+class Site:
+    """A call of a function or a method, an operator, or a subscript."""
+
+    def __init__(self, ctx: FunctionSigContext | MethodSigContext, name: str) -> None:
+        assert isinstance(ctx.api, TypeChecker)
+        self.checker = ctx.api
+        self.node = node = ctx.context
+        self.name = name
+        self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
+        self.signature = ctx.default_signature
+        self.args = [arg for formal in ctx.args for arg in formal]
+        self.kinds = [ARG_POS] * len(self.args)
+        self.names: list[str | None] = [None] * len(self.args)
+        #: mypy also makes calls of its own, such as to `__add__` for `sum`, or to a decorator.
+        self.is_written = isinstance(node, nodes.OpExpr | nodes.ComparisonExpr | nodes.UnaryExpr | nodes.IndexExpr)
+        if isinstance(node, nodes.CallExpr) and all(arg in node.args for arg in self.args):
+            self.args, self.kinds, self.names = node.args, node.arg_kinds, node.arg_names
+            self.is_written = not any(kind.is_star() for kind in self.kinds)
+        self.is_binary = isinstance(node, nodes.OpExpr | nodes.ComparisonExpr)
+
+    def is_for(self, ctx: FunctionSigContext | MethodSigContext, name: str) -> bool:
+        """Whether a hook's call is for this same callee. An operator may go on to its reflection."""
+        return name == self.name and self.receiver is (ctx.type if isinstance(ctx, MethodSigContext) else None)
+
+    @property
+    def scopes(self) -> list[FuncDef | MypyFile]:
+        """The functions around the call, innermost first, and then the module."""
+        return [*(s for s in reversed(self.checker.scope.stack) if isinstance(s, FuncDef)), self.checker.tree]
+
+    @property
+    def visit(self) -> object:
+        """An object that is new each time that mypy starts on a function or a module."""
+        return self.checker.binder
+
+    @property
+    def expected(self) -> ProperType | None:
+        """The type that the call's surroundings would like it to have."""
+        return get_proper_type(self.checker.expr_checker.type_context[-1])
+
+    def operands(self) -> tuple[Expression | None, list[Expression]]:
+        """The expressions of the receiver and the arguments. mypy itself hands over a stand-in for a left operand."""
+        node = self.node
+        if isinstance(node, nodes.OpExpr | nodes.ComparisonExpr):
+            pair = [node.left, node.right] if isinstance(node, nodes.OpExpr) else node.operands
+            if len(pair) == 2 and self.args == pair[1:]:
+                return pair[0], self.args
+            if len(pair) == 2 and isinstance(self.args[0], TempNode) and self.type_of(pair[1]) == self.receiver:
+                return pair[1], pair[:1] if self.type_of(pair[0]) == self.args[0].type else self.args
+        elif isinstance(node, nodes.CallExpr):
+            is_method = isinstance(node.callee, nodes.MemberExpr) and node.callee.name == self.name
+            return node.callee.expr if isinstance(
+                node.callee, nodes.MemberExpr
+            ) and is_method else node.callee, self.args
+        elif isinstance(node, nodes.UnaryExpr):
+            return node.expr, self.args
+        elif isinstance(node, nodes.IndexExpr):
+            return node.base, self.args
+        return None, self.args
+
+    def type_of(self, expression: Expression) -> ProperType | None:
+        """The type of an expression that has been checked."""
+        return get_proper_type(self.checker.lookup_type(expression)) if self.checker.has_type(expression) else None
+
+    def instance(self, fullname: str, *args: Type) -> Instance:
+        module, _, name = fullname.rpartition(".")
+        info = self.checker.modules[module].names[name].node
+        assert isinstance(info, nodes.TypeInfo)
+        return Instance(info, args)
+
+    def infer(self, expression: Expression) -> Outcome:
+        with self.checker.msg.filter_errors(save_filtered_errors=True) as watcher:
+            inferred = self.checker.expr_checker.accept(expression)
+        return Outcome(get_proper_type(inferred), watcher.filtered_errors())
+
+    def declared(self, receiver: Type | None, args: Sequence[Expression | Type], in_context: bool = True) -> Outcome:
+        """What mypy makes of the call by the declared signatures alone, with these in place of its operands."""
+        checker, expressions = self.checker, self.checker.expr_checker
+        actuals = [TempNode(arg, context=real) if isinstance(arg, Type) else arg for arg, real in zip(args, self.args)]
+        expressions.type_context.append(self.expected if in_context else None)
+        try:
+            with checker.msg.filter_errors(save_filtered_errors=True) as watcher:
+                result, _ = expressions.check_call(self.callee(receiver), actuals, self.kinds, self.node, self.names)
+        finally:
+            expressions.type_context.pop()
+        return Outcome(get_proper_type(result), watcher.filtered_errors())
+
+    def callee(self, receiver: Type | None) -> Type:
+        if receiver is None:
+            assert isinstance(self.node, nodes.CallExpr)
+            return self.checker.expr_checker.accept(self.node.callee, always_allow_any=True, is_callee=True)
+        return analyze_member_access(
+            self.name,
+            receiver,
+            self.node,
+            is_lvalue=False,
+            is_super=False,
+            is_operator=False,
+            original_type=receiver,
+            chk=self.checker,
+        )
+
+    def fail(self, message: str) -> None:
+        with self._heard():
+            self.checker.fail(message, self.node, code=TENSOR_ERROR)
+
+    def report(self, errors: list[ErrorInfo]) -> None:
+        with self._heard():
+            self.checker.msg.add_errors(errors)
+
+    @contextmanager
+    def _heard(self) -> Iterator[None]:
+        """Gets an operator's error past mypy's two watchers, which would try the reflected operator and then give Any."""
+        watchers = self.checker.errors._watchers
+        lifted = [watchers.pop() for _ in range(2 * self.is_binary)]
+        try:
+            yield
+        finally:
+            watchers.extend(reversed(lifted))
+
+    def retract_invalid_self(self) -> None:
+        """Takes back mypy's complaint about the receiver, which it makes before it calls any hook."""
+        errors = self.checker.errors
+        held = next((w for w in reversed(errors._watchers) if w._filter is True), None)
+        reported = errors.error_info_map.get(errors.file) if held is None else held._filtered
+        for error in (reported or [])[-3:]:
+            is_ours = error.message.startswith("Invalid self argument") and f'function "{self.name}"' in error.message
+            if reported and is_ours and self.node.line <= error.line <= (self.node.end_line or self.node.line):
+                reported.remove(error)
+        if held is None and reported == []:
+            del errors.error_info_map[errors.file]
+
+    def settle(self, types: Sequence[Type] | None) -> None:
+        """Has mypy take these types for the arguments, unchecked, or with None go back to checking them."""
+        overrides = self.checker.expr_checker.type_overrides
+        if types is not None:
+            overrides.update(zip(self.args, types))
+            return
+        for arg in self.args:
+            overrides.pop(arg, None)

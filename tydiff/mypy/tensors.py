@@ -1,0 +1,117 @@
+"""The types of tensors: taking them apart, and changing the dims inside a type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mypy.maptype import map_instance_to_supertype
+from mypy.types import AnyType, Instance, ProperType, TupleType, Type, TypeOfAny, UnionType, get_proper_type
+
+from .dims import SIZE, is_a
+
+TENSOR = "tydiff.tensor.Tensor"
+INDEX = "tydiff.dtypes.Index"
+
+#: The one kind of Any that mypy neither reports under --disallow-any-expr nor finds ambiguous among overloads.
+UNKNOWN = AnyType(TypeOfAny.special_form)
+
+
+def as_base(type_: Type | None, fullname: str) -> Instance | None:
+    """An instance of a class or of a subclass, as that class."""
+    type_ = get_proper_type(type_)
+    if isinstance(type_, Instance):
+        for base in type_.type.mro:
+            if base.fullname == fullname:
+                return map_instance_to_supertype(type_, base)
+    return None
+
+
+def as_tensor(type_: Type | None) -> Instance | None:
+    return as_base(type_, TENSOR)
+
+
+def dims_of(tensor: Instance) -> list[Type] | None:
+    shape = get_proper_type(tensor.args[0])
+    return shape.items if isinstance(shape, TupleType) else None
+
+
+def with_dims(tensor: Instance, dims: list[Type]) -> Instance:
+    shape = get_proper_type(tensor.args[0])
+    assert isinstance(shape, TupleType)
+    return with_shape(tensor, shape.copy_modified(items=dims))
+
+
+def with_shape(tensor: Instance, shape: Type) -> Instance:
+    return tensor.copy_modified(args=[shape, *tensor.args[1:]])
+
+
+def _parts(type_: ProperType) -> list[Type]:
+    return (
+        [*type_.args]
+        if isinstance(type_, Instance)
+        else type_.items
+        if isinstance(type_, TupleType | UnionType)
+        else []
+    )
+
+
+def instances(type_: Type, depth: int = 8) -> Iterator[Instance]:
+    """The instance types in a type, outermost first. The depth is limited because an alias may be recursive."""
+    type_ = get_proper_type(type_)
+    if isinstance(type_, Instance):
+        yield type_
+    for part in _parts(type_) if depth else ():
+        yield from instances(part, depth - 1)
+
+
+def mentions(type_: Type, *fullnames: str) -> bool:
+    return any(instance.type.has_base(name) for instance in instances(type_) for name in fullnames)
+
+
+def rewrite(type_: Type, change: Callable[[Instance], Type | None], depth: int = 8) -> ProperType:
+    """A type in which `change` has replaced each instance type for which it gives something."""
+    type_ = get_proper_type(type_)
+    if isinstance(type_, Instance) and (changed := change(type_)) is not None:
+        return get_proper_type(changed)
+    parts = _parts(type_) if depth else []
+    new: list[Type] = [rewrite(part, change, depth - 1) for part in parts]
+    if all(after is get_proper_type(before) for before, after in zip(parts, new)):
+        return type_
+    if isinstance(type_, Instance):
+        return type_.copy_modified(args=new)
+    return type_.copy_modified(items=new) if isinstance(type_, TupleType) else UnionType(new)
+
+
+def rewrite_sizes(type_: Type, change: Callable[[Instance], Type]) -> ProperType:
+    return rewrite(type_, lambda instance: change(instance) if is_a(instance, SIZE) else None)
+
+
+def as_declared(type_: Type) -> ProperType:
+    """With Any for each computed dim, as without the plugin."""
+    return rewrite_sizes(type_, lambda _: UNKNOWN)
+
+
+def spelled_out(type_: Type) -> ProperType:
+    """With `Literal[26]` for `Size[Literal[26]]`, which mypy then compares as it does any dim."""
+    return rewrite_sizes(type_, lambda size: size.args[0])
+
+
+def forgotten(type_: Type) -> ProperType:
+    """With no size known for its computed dims."""
+    return rewrite_sizes(type_, lambda size: size.copy_modified(args=[Instance(size.type.mro[-2], [])]))
+
+
+def spoiled(type_: Type) -> ProperType:
+    """The result of a mistake. Its tensors fit anywhere, and the plugin checks no op on them."""
+    return rewrite(
+        type_, lambda instance: instance.copy_modified(args=[UNKNOWN] * 4) if is_a(instance, TENSOR) else None
+    )
+
+
+def is_spoiled(type_: Type) -> bool:
+    return any(is_a(instance, TENSOR) and all(map(_is_unknown, instance.args)) for instance in instances(type_))
+
+
+def _is_unknown(type_: Type) -> bool:
+    type_ = get_proper_type(type_)
+    return isinstance(type_, AnyType) and type_.type_of_any == UNKNOWN.type_of_any

@@ -1,0 +1,239 @@
+"""The arguments of a call, as the values that the shape rules would get at run time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from mypy import nodes
+from mypy.nodes import Expression
+from mypy.subtypes import is_equivalent
+from mypy.types import (
+    AnyType,
+    FunctionLike,
+    Instance,
+    NoneType,
+    ProperType,
+    TupleType,
+    Type,
+    TypeType,
+    TypeVarType,
+    UnionType,
+    UnpackType,
+    get_proper_type,
+)
+
+from .. import dtypes
+from ..ops.arguments import number, whole
+from ..shape_rules import kinds, refusals
+from ..shapes import Shape
+from .dims import DIM, Reader, is_a, literal
+from .history import History, made_dim
+from .symbols import Symbol, Undecided, Unnamed, resized
+from .tensors import INDEX, as_base, as_tensor
+
+_KINDS = {"Float": dtypes.FLOATS, "Integer": dtypes.INTEGERS, "Number": dtypes.NUMBERS, "Bits": dtypes.BITS}
+
+
+class Opaque:
+    """An argument that the plugin can't read. A rule that looks at it is undecided."""
+
+    def __init__(self, type_: ProperType) -> None:
+        self.type = type_
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Undecided
+
+    def __repr__(self) -> NoReturn:
+        raise Undecided
+
+
+class SomeFloat(float):
+    def __format__(self, spec: str) -> str:
+        return "the number"
+
+
+@dataclass(frozen=True)
+class SomeDtype:
+    """A type variable, or a kind such as `Float`."""
+
+    name: str
+    type: ProperType
+    members: frozenset[dtypes.AnyDtype] | None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Several:
+    """A sequence of tensors, of unknown length."""
+
+    each: Operand
+
+
+def _name(type_: ProperType) -> str:
+    return type_.name if isinstance(type_, TypeVarType) else type_.type.name if isinstance(type_, Instance) else "?"
+
+
+def read_dtype(type_: Type, reader: Reader) -> Any:
+    """A dtype of the run time, a `SomeDtype`, or None for Any."""
+    type_ = get_proper_type(type_)
+    if is_a(type_, INDEX):
+        return dtypes.Index(reader.dim(type_.args[0]))
+    bound = get_proper_type(type_.upper_bound) if isinstance(type_, TypeVarType) else type_
+    if not isinstance(bound, Instance):
+        return None
+    known = (
+        getattr(dtypes, _name(type_), None) if bound is type_ and bound.type.module_name == dtypes.__name__ else None
+    )
+    return known if known in dtypes.NUMBERS | dtypes.BITS else SomeDtype(_name(type_), type_, _KINDS.get(_name(bound)))
+
+
+class Operand:
+    """A tensor. Its checks pass where the answer isn't known, unless the reader is strict."""
+
+    def __init__(self, tensor: Instance, reader: Reader) -> None:
+        self.reader, self.strict = reader, reader.strict
+        self._shape = reader.shape(tensor.args[0])
+        self.dtype = read_dtype(tensor.args[1], reader)
+        self.device, self.tape = map(get_proper_type, tensor.args[2:])
+
+    @property
+    def shape(self) -> Shape:
+        if self._shape is None:
+            raise Undecided("the rank of a tensor isn't in its type; give it one with realize(shape)")
+        return self._shape
+
+    @property
+    def has_dtype(self) -> bool:
+        """Whether a rule for dtypes can be asked about it."""
+        return self.dtype is not None and (self.strict or not isinstance(self.dtype, SomeDtype))
+
+    @property
+    def has_shape(self) -> bool:
+        return self._shape is not None
+
+    @property
+    def untraced_tape(self) -> str | None:
+        """What a message calls its tape, unless that may be an `OwnedTape`."""
+        if self.strict and isinstance(self.tape, TypeVarType):
+            return f"the tape {self.tape.name}, which may be NoneTape"
+        return "NoneTape" if is_a(self.tape, "tydiff.tape.NoneTape") else None
+
+    def axis(self, value: object) -> Any:
+        """An axis, or a tuple of them, if the rules would say the same of it at run time."""
+        if isinstance(value, tuple):
+            return tuple(map(self.axis, value))
+        if isinstance(value, type) and not self.strict and not any(type(dim) is value for dim in self.shape):
+            if any(isinstance(dim, Symbol) and not _is_class(dim) for dim in self.shape):
+                raise Undecided
+        elif isinstance(value, Symbol) and not _is_class(value):
+            raise Undecided("the result's type depends on the axis, so write it as a literal int or as a dim's class")
+        return value
+
+    def is_of(self, kind: kinds.Kind) -> bool:
+        members = self.dtype.members if isinstance(self.dtype, SomeDtype) else {self.dtype}
+        return bool(members and members <= kind)
+
+    def require(self, op: str, kind: kinds.Kind) -> None:
+        if self.has_dtype and not self.is_of(kind):
+            kinds.require(op, self.dtype, kind)
+
+    def share_dtype(self, op: str, other: Operand) -> None:
+        if self.has_dtype and other.has_dtype and not (isinstance(self.dtype, SomeDtype) and self.dtype == other.dtype):
+            kinds.common(op, self.dtype, other.dtype)
+
+    def share_device(self, op: str, other: Operand) -> None:
+        if self.strict and not is_equivalent(self.device, other.device):
+            raise refusals.two_devices(op, _name(self.device), _name(other.device))
+
+    def holds(self, op: str, value: object, exactly: bool = True) -> None:
+        """Checks a Python number that meets the tensor."""
+        if self.has_dtype and not self.is_of(dtypes.FLOATS) and isinstance(value, float | int):
+            if exactly and self.dtype in dtypes.NUMBERS and not isinstance(value, Symbol):
+                number(op, value, self.dtype)
+            elif isinstance(value, float):
+                whole(op, value, self.dtype)
+
+
+def _is_class(dim: Symbol) -> bool:
+    """Whether its type is one class of dims, so that the run time sees the same name."""
+    return not isinstance(dim, Unnamed) and isinstance(get_proper_type(dim.written), Instance)
+
+
+def tensor(value: object) -> Operand:
+    if not isinstance(value, Operand):
+        raise Undecided
+    return value
+
+
+class Arguments:
+    """Reads the arguments of one call."""
+
+    def __init__(self, history: History, reader: Reader) -> None:
+        self.history, self.reader = history, reader
+
+    def value(self, expression: Expression | None, type_: Type) -> Any:
+        """`type_` is the expression's current type."""
+        type_ = get_proper_type(type_)
+        if isinstance(expression, nodes.SliceExpr):
+            parts = (expression.begin_index, expression.end_index, expression.stride)
+            return slice(*(part and self._part(part) for part in parts))
+        if isinstance(expression, nodes.TupleExpr | nodes.ListExpr):
+            if not any(isinstance(item, nodes.StarExpr) for item in expression.items):
+                return tuple(map(self._part, expression.items))
+        elif isinstance(expression, nodes.FloatExpr):
+            return expression.value
+        value = self._by_type(type_)
+        made = self.history.definition(expression) if expression and isinstance(value, Symbol) else None
+        is_computed = isinstance(made, nodes.CallExpr) and made_dim(made) and isinstance(made.args[0], nodes.OpExpr)
+        return resized(value) if is_computed else value
+
+    def _part(self, expression: Expression) -> Any:
+        seen = self.history.site.type_of(expression) or self.history.site.infer(expression).type
+        return self.value(expression, self.history.current(expression, seen))
+
+    def _by_type(self, type_: ProperType) -> Any:
+        if found := as_tensor(type_):
+            return Operand(found, self.reader)
+        if (known := literal(type_)) is not None:
+            return known
+        if isinstance(type_, NoneType):
+            return None
+        if isinstance(type_, TupleType):
+            if not any(isinstance(item, UnpackType) for item in type_.items):
+                return tuple(self._by_type(get_proper_type(item)) for item in type_.items)
+            return self.reader.shape(type_) or Opaque(type_)
+        if isinstance(type_, TypeType) or (isinstance(type_, FunctionLike) and type_.is_type_obj()):
+            return self._class(type_.item if isinstance(type_, TypeType) else get_proper_type(type_.items[0].ret_type))
+        if _is_int(type_):
+            return self.reader.dim(type_)
+        if is_a(type_, "builtins.float"):
+            return SomeFloat(0.5)
+        if is_a(type_, "types.EllipsisType", "builtins.ellipsis"):
+            return ...
+        if (sequence := as_base(type_, "typing.Sequence")) and (each := as_tensor(sequence.args[0])):
+            return Several(Operand(each, self.reader))
+        return Opaque(type_)
+
+    def _class(self, instance: ProperType) -> Any:
+        if isinstance(instance, Instance) and instance.type.has_base(DIM):
+            dim = self.reader.dim(instance)
+            if isinstance(dim, Unnamed):
+                return Opaque(instance)
+            self.reader.made[type(dim)] = dim
+            return type(dim)
+        dtype = read_dtype(instance, self.reader)
+        return dtype if isinstance(dtype, type | dtypes.Index) else Opaque(instance)
+
+
+def _is_int(type_: Type) -> bool:
+    type_ = get_proper_type(type_)
+    if isinstance(type_, TypeVarType):
+        return _is_int(type_.upper_bound)
+    if isinstance(type_, UnionType):
+        return all(map(_is_int, type_.items))
+    if isinstance(type_, AnyType) or type(literal(type_)) is int:
+        return True
+    return as_base(type_, "builtins.int") is not None and not is_a(type_, "builtins.bool")
