@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -169,10 +170,15 @@ def measure(case: Case, processes: Mapping[str, Process], rounds: int, seconds: 
 
 
 def import_seconds(rounds: int) -> dict[str, float]:
-    """The median time to import NumPy, and tydiff with its NumPy, in a fresh interpreter."""
+    """The median time to import NumPy, and tydiff with its NumPy, in a fresh interpreter.
+
+    A first round compiles the bytecode of both, as an install does, and doesn't count.
+    """
     times: dict[str, list[float]] = {"numpy": [], "tydiff": []}
-    for _ in range(rounds):
-        for name in random.sample(list(times), len(times)):
-            code = f"from time import perf_counter as now; start = now(); import {name}; print(now() - start)"
-            times[name].append(float(subprocess.check_output([sys.executable, "-c", code], cwd=_ROOT)))
-    return {name: median(samples) for name, samples in times.items()}
+    with TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        for _ in range(1 + rounds):
+            for name in random.sample(list(times), len(times)):
+                code = f"from time import perf_counter as now; start = now(); import {name}; print(now() - start)"
+                times[name].append(float(subprocess.check_output([sys.executable, "-c", code], cwd=_ROOT, env=env)))
+    return {name: median(samples[1:]) for name, samples in times.items()}

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import tydiff
-from tydiff import Cpu, Cuda, Device, Dim, boolean, f32, f64, i64, losses, nn, optim, vjp
+from tydiff import Cpu, Cuda, Device, Dim, boolean, cpu, f32, f64, i64, losses, nn, optim, vjp
 
 from ..inputs import LEARNING_RATE, LINK, Array, Inputs
 from ..rows import Case
@@ -141,6 +141,7 @@ class Library:
             self.dev.synchronize()
 
     def release(self) -> None:
+        cpu.empty_pool()
         if self.gpu:
             import_module("cupy").get_default_memory_pool().free_all_blocks()
 

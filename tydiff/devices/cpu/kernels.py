@@ -75,6 +75,10 @@ class NumpyKernels(ArrayKernels):
         product = np.multiply(g, slope)
         return super().chain(g, slope) if _has_nan(product) else product
 
+    def chain_over(self, g: Array, divisor: Array) -> Array:
+        quotient = self.div(g, divisor)
+        return super().chain_over(g, divisor) if _has_nan(quotient) else quotient
+
     def absorb(self, a: Array, b: Array) -> Array:
         product = np.multiply(a, b)
         return super().absorb(a, b) if _has_nan(product) else product

@@ -11,10 +11,12 @@
 #include "gather.c"
 #include "scatter.c"
 #include "ordering.c"
+#include "windows.c"
 
 /* Without AVX2, NumPy's BLAS has the better code for the processor. */
 #ifdef X86
 #include "matmul.c"
+#include "conv.c"
 #endif
 
 #define KERNEL(name, operands) {#name, operands, name##_kernel}
@@ -32,9 +34,9 @@ const Kernel KERNELS[] = {
     KERNEL(sgd, 3), KERNEL(adam, 5), KERNEL(rmsprop, 5),
     KERNEL(take, 2), KERNEL(scatter, 3), KERNEL(scatter_add_into, 3), KERNEL(add_distinct_into, 3),
     KERNEL(scatter_extreme_backward, 5),
-    KERNEL(argsort, 1), KERNEL(top_indices, 1), KERNEL(unique, 1),
+    KERNEL(argsort, 1), KERNEL(top_indices, 1), KERNEL(unique, 1), KERNEL(pool_indices, 1),
 #ifdef X86
-    KERNEL(matmul, 2), KERNEL(linear, 3),
+    KERNEL(matmul, 2), KERNEL(linear, 3), KERNEL(conv, 3), KERNEL(conv_weight, 2),
 #endif
     {NULL, 0, NULL},
 };

@@ -38,12 +38,14 @@ typedef uint32_t unsigned_ints __attribute__((vector_size(4 * LANES)));
 
 INLINE floats splat(float x) { return x - (floats){0}; }
 
-INLINE ints first_lanes(int live) {
+INLINE ints lane_numbers(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     ints lane;
     memcpy(&lane, numbers, sizeof lane);
-    return lane < live;
+    return lane;
 }
+
+INLINE ints first_lanes(int live) { return lane_numbers() < live; }
 
 INLINE floats pick(ints mask, floats a, floats b) { return (floats)((mask & (ints)a) | (~mask & (ints)b)); }
 
@@ -75,6 +77,16 @@ INLINE void store(void *to, floats x, int live) {
     else
 #endif
         memcpy(to, &x, live * sizeof(float));
+}
+
+INLINE floats gathered(const float *from, ints places) {
+#if LANES == 16
+    return _mm512_i32gather_ps((__m512i)places, from, 4);
+#elif LANES == 8
+    return _mm256_i32gather_ps(from, (__m256i)places, 4);
+#else
+    return (floats){from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
+#endif
 }
 
 /* Where some booleans are true. */
