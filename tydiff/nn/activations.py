@@ -2,9 +2,34 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
+from ..creation import Device
+from ..dtypes import Float, f32
+from ..errors import ShapeError
+from ..ops.arguments import option
+from ..ops.core import same_device
+from ..parameter import Parameter
+from ..shape_rules.dims import differ
+from ..shape_rules.kinds import common
+from ..shapes import Dim, show, show_dim
 from ..tensor import Tensor
+from .building import check, within
+from .erasure import dims
 from .generics import D2, F, S, T
 from .layer import Pointwise
+from .module import arguments
+
+
+class Identity(Pointwise):
+    """`x` itself: a layer's place, left empty.
+
+    >>> nn.Identity()(dev.tensor([-1, 2])).tolist()
+    [-1.0, 2.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x
 
 
 class ReLU(Pointwise):
@@ -16,3 +41,243 @@ class ReLU(Pointwise):
 
     def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
         return x.relu()
+
+
+class SiLU(Pointwise):
+    """`x * sigmoid(x)`.
+
+    >>> nn.SiLU()(dev.tensor([0, 100])).tolist()
+    [0.0, 100.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.silu()
+
+
+class Sigmoid(Pointwise):
+    """`1 / (1 + exp(-x))`.
+
+    >>> nn.Sigmoid()(dev.tensor([0, 100])).tolist()
+    [0.5, 1.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.sigmoid()
+
+
+class Tanh(Pointwise):
+    """The hyperbolic tangent.
+
+    >>> nn.Tanh()(dev.tensor([0, 100])).tolist()
+    [0.0, 1.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.tanh()
+
+
+class Softplus(Pointwise):
+    """`log(1 + exp(x))`.
+
+    >>> nn.Softplus()(dev.tensor([100])).tolist()
+    [100.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.softplus()
+
+
+class Abs(Pointwise):
+    """The absolute value.
+
+    >>> nn.Abs()(dev.tensor([-1, 2])).tolist()
+    [1.0, 2.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.abs()
+
+
+class Square(Pointwise):
+    """`x * x`.
+
+    >>> nn.Square()(dev.tensor([-1, 2])).tolist()
+    [1.0, 4.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.square()
+
+
+class Sqrt(Pointwise):
+    """The square root.
+
+    >>> nn.Sqrt()(dev.tensor([4])).tolist()
+    [2.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.sqrt()
+
+
+class Exp(Pointwise):
+    """The exponential.
+
+    >>> nn.Exp()(dev.tensor([0])).tolist()
+    [1.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.exp()
+
+
+class Log(Pointwise):
+    """The natural logarithm.
+
+    >>> nn.Log()(dev.tensor([1])).tolist()
+    [0.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.log()
+
+
+class Sin(Pointwise):
+    """The sine.
+
+    >>> nn.Sin()(dev.tensor([0])).tolist()
+    [0.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.sin()
+
+
+class Cos(Pointwise):
+    """The cosine.
+
+    >>> nn.Cos()(dev.tensor([0])).tolist()
+    [1.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.cos()
+
+
+class LeakyReLU(Pointwise):
+    """`x` above 0, and `negative_slope * x` elsewhere.
+
+    >>> nn.LeakyReLU(0.25)(dev.tensor([-4, 2])).tolist()
+    [-1.0, 2.0]
+    """
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.leaky_relu(self.negative_slope)
+
+    def _arguments(self) -> str:
+        return str(self.negative_slope)
+
+
+class GELU(Pointwise):
+    """`x` times the normal distribution function at `x`; with `approximate="tanh"`, GPT-2's form of it.
+
+    >>> f"{nn.GELU()(dev.tensor(1)):.4f}"
+    '0.8413'
+    """
+
+    def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
+        option("GELU", "approximate", approximate, ("none", "tanh"))
+        self.approximate: Literal["none", "tanh"] = approximate
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.gelu(self.approximate)
+
+    def _arguments(self) -> str:
+        return "" if self.approximate == "none" else arguments(approximate=self.approximate)
+
+
+class _AlongAxis(Pointwise):
+    def __init__(self, axis: int | type[Dim] = -1) -> None:
+        self.axis = axis
+
+    def _arguments(self) -> str:
+        return f"axis={self.axis.__name__ if isinstance(self.axis, type) else self.axis}"
+
+
+class Softmax(_AlongAxis):
+    """`x.softmax(axis)`.
+
+    >>> nn.Softmax()(dev.tensor([3, 3])).tolist()
+    [0.5, 0.5]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.softmax(self.axis)
+
+
+class LogSoftmax(_AlongAxis):
+    """`x.log_softmax(axis)`.
+
+    >>> nn.LogSoftmax()(dev.tensor([0, -1000])).tolist()
+    [0.0, -1000.0]
+    """
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        return x.log_softmax(self.axis)
+
+
+class PReLU(Pointwise):
+    """`LeakyReLU` with a trained slope: one, or one for each channel, on axis 1.
+
+    It chains after any layer, so its dim, dtype and device are checked when it is called, and not by a checker.
+
+    >>> nn.PReLU(dev)(dev.tensor([-4, 2])).tolist()
+    [-1.0, 2.0]
+    """
+
+    weight: Parameter[tuple[int], Float, Device]
+
+    def __init__(self, dev: Device, channels: int = 1, init: float = 0.25, *, dtype: type[Float] = f32) -> None:
+        check(self, dev, dtype, channels=channels)
+        self.weight = Parameter(dev.full((channels,), init, dtype))
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        shape, (channels,) = dims(self, x), self.weight.shape
+        common("PReLU", x._dtype, self.weight._dtype)
+        same_device("PReLU", x, self.weight)
+        if channels != 1 and (x.ndim < 2 or differ(shape[1], channels)):
+            raise ShapeError(
+                f"PReLU: takes {show_dim(channels)} on axis 1, got {show(shape)}; transpose the channels there"
+            )
+        weight = self.weight.to(x.device).astype(x.dtype)
+        if channels == 1:
+            return (x > 0).choose(x, x * weight[0])
+        return (x > 0).choose(x, x * weight.broadcast_like(x, (0, *range(2, x.ndim))))
+
+    def _arguments(self) -> str:
+        return arguments(*self.weight.shape)
+
+
+class Dropout(Pointwise):
+    """In training, zeroes each element with chance `p` and scales the rest by 1 / (1 − p). After `eval()`, nothing.
+
+    It draws from the generator of its input's device.
+
+    >>> sorted(set(nn.Dropout(0.5)(dev.ones((100,))).tolist()))
+    [0.0, 2.0]
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = within(self, "p", p, 0, 1)
+
+    def __call__(self, x: Tensor[S, F, D2, T], /) -> Tensor[S, F, D2, T]:
+        if not self.training or self.p == 0:
+            return x
+        dropped = (x.device.sample_uniform(x.shape) < self.p).traced_like(x)
+        return x.masked_fill(dropped, 0) * (1 / (1 - self.p) if self.p < 1 else 1)
+
+    def _arguments(self) -> str:
+        return str(self.p)

@@ -10,7 +10,7 @@ from ..errors import DeviceError
 from ..parameter import Parameter
 from ..shape_rules.dims import as_dim
 from ..shape_rules.kinds import require
-from .generics import D2, F, S
+from .generics import D2, F, N, S
 
 
 def check(layer: object, dev: object, dtype: object, **dims: object) -> None:
@@ -39,3 +39,13 @@ def uniform(dev: D2, shape: S, bound: float, dtype: type[F]) -> Parameter[S, F, 
 def fan_bound(inputs: int) -> float:
     """The bound of PyTorch's linear, convolutional and recurrent layers, where each output sums so many `inputs`."""
     return 1 / math.sqrt(inputs) if inputs else 0.0
+
+
+def filled(dev: D2, n: N, value: float, dtype: type[F]) -> Parameter[tuple[N], F, D2]:
+    """A vector of one value."""
+    return Parameter(dev.full((n,), value, dtype))
+
+
+def xavier_bound(shape: tuple[int, ...]) -> float:
+    """The bound of Xavier's uniform initialisation of a matrix, which PyTorch's attention uses."""
+    return math.sqrt(6) * fan_bound(sum(map(int, shape)))

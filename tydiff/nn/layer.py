@@ -71,6 +71,13 @@ class Layer(Chainable, Generic[In, Out, D, E]):
         return _declared(self, 1)
 
 
+class SameWidth(Layer[In, In, D, E]):
+    """A built-in layer that gives what it takes."""
+
+    def _gives(self, arriving: Port | None) -> Port | None:
+        return self._takes()
+
+
 class Pointwise(Chainable):
     """A module that keeps the type of any float tensor, as activations and dropout do. Subclass it to use `>>`.
 
@@ -132,7 +139,7 @@ class Sequential(Layer[In, Out, D, E]):
         return self._layers[place]
 
     def _members(self) -> Iterable[tuple[object, object]]:
-        return enumerate(self._layers)
+        return [*enumerate(self._layers), *(item for item in super()._members() if item[0] != "_layers")]
 
     def _takes(self) -> Port | None:
         return next((layer._takes() for layer in self._layers if not isinstance(layer, Pointwise)), None)
@@ -150,13 +157,17 @@ def chain(*layers: Chainable) -> Chainable:
     return result
 
 
+def chainable(op: str, part: object) -> Chainable:
+    if not isinstance(part, Chainable) or not callable(part):
+        got = f"the class {part.__name__}" if isinstance(part, type) else type(part).__name__
+        raise TypeError(f"{op}: takes layers, got {got}; use an instance of a subclass of nn.Layer or nn.Pointwise")
+    return part
+
+
 def _linked(parts: Iterable[object]) -> tuple[Chainable, ...]:
     layers: list[Chainable] = []
     for part in parts:
-        if not isinstance(part, Chainable) or not callable(part):
-            got = f"the class {part.__name__}" if isinstance(part, type) else type(part).__name__
-            raise TypeError(f">>: chains layers, got {got}; use an instance of a subclass of nn.Layer or nn.Pointwise")
-        layers += part._layers if isinstance(part, Sequential) else [part]
+        layers += part._layers if isinstance(part, Sequential) else [chainable(">>", part)]
     port, source = None, ""
     for place, layer in enumerate(layers):
         name = f"layer {place} ({type(layer).__name__})"
@@ -166,11 +177,13 @@ def _linked(parts: Iterable[object]) -> tuple[Chainable, ...]:
     return tuple(layers)
 
 
-def check_fit(op: str, left: str, a: Port | None, right: str, b: Port | None, verb: str = "takes") -> None:
-    """Raises unless the port that `left` gives agrees with that of `right`."""
+def check_fit(
+    op: str, left: str, a: Port | None, right: str, b: Port | None, verbs: tuple[str, str] = ("gives", "takes")
+) -> None:
+    """Raises unless two ports agree. `left` and `right` say whose they are."""
     if a is None or b is None:
         return
-    says = f"{op}: {left} gives {{}}, but {right} {verb} {{}}; build both with the same".format
+    says = f"{op}: {left} {verbs[0]} {{}}, but {right} {verbs[1]} {{}}; build both with the same".format
     if (a.axis == b.axis or None in (a.axis, b.axis)) and differ(a.dim, b.dim):
         raise ShapeError(f"{says(show_dim(a.dim), show_dim(b.dim))} dim")
     if a.dtype and b.dtype and a.dtype is not b.dtype:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import overload
 
 from ..dtypes import f32
+from ..errors import ShapeError
 from ..parameter import Parameter
 from ..tensor import Tensor
-from .building import check, fan_bound, uniform
+from .building import check, fan_bound, filled, uniform
+from .erasure import dims
 from .generics import D2, D, E, F, In, M, N, Out, T, Ts
-from .layer import Layer, Port
+from .layer import Layer, Port, SameWidth
 from .module import arguments
 
 
@@ -43,3 +45,32 @@ class Linear(Layer[In, Out, D, E]):
 
     def _gives(self, arriving: Port | None) -> Port:
         return Port.of(self.weight.shape[0], self.weight)
+
+
+class Bias(SameWidth[In, D, E]):
+    """Adds a trained vector, which starts at zero, along the last axis.
+
+    >>> nn.Bias(dev, 2)(dev.tensor([1, 2])).tolist()
+    [1.0, 2.0]
+    """
+
+    bias: Parameter[tuple[In], E, D]
+
+    @overload
+    def __init__(self: Bias[N, D2, f32], dev: D2, width: N) -> None: ...
+    @overload
+    def __init__(self: Bias[N, D2, F], dev: D2, width: N, *, dtype: type[F]) -> None: ...
+    def __init__(self: Bias[N, D2, F], dev: D2, width: N, *, dtype: type = f32) -> None:
+        check(self, dev, dtype, width=width)
+        self.bias = filled(dev, width, 0, dtype)
+
+    def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
+        if not dims(self, x):  # which would be broadcast
+            raise ShapeError(f"Bias: takes (..., {self._arguments()}), got a scalar; use broadcast")
+        return x + self.bias
+
+    def _arguments(self) -> str:
+        return arguments(*self.bias.shape)
+
+    def _takes(self) -> Port:
+        return Port.of(self.bias.shape[0], self.bias)

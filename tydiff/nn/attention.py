@@ -1,0 +1,180 @@
+"""Multi-head attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import TypeAlias, overload
+
+from ..dtypes import boolean, f32
+from ..errors import DtypeError, ShapeError
+from ..ops.arguments import tensor
+from ..parameter import Parameter
+from ..shape_rules.dims import matched
+from ..shapes import Shape, show, show_dim
+from ..tape import NoneTape
+from ..tensor import Tensor
+from .activations import Dropout
+from .building import check, filled, uniform, xavier_bound
+from .erasure import AnyRank, erased, sequence
+from .generics import D2, S2, S3, S4, D, E, F, In, Keys, N, Queries, S, T, Ts
+from .layer import Port, SameWidth
+from .linear import Linear
+from .module import arguments
+
+Mask: TypeAlias = Tensor[S, boolean, D2]
+
+
+class MultiHeadAttention(SameWidth[In, D, E]):
+    """Attention of each place in `x`, `(..., length, width)`, to the places in `memory`, by default `x` itself.
+
+    A mask is true where attention is barred. `padding` is `(..., keys)`, and `mask` is `(queries, keys)`. `causal` bars
+    the later places; where the lengths differ, the last query goes with the last key. A query that may see nothing gets
+    `out_proj.bias`.
+
+    >>> attention = nn.MultiHeadAttention(dev, 8, heads=2)
+    >>> x, memory = dev.ones((3, 5, 8)), dev.ones((3, 7, 8))
+    >>> attention(x, causal=True).shape, attention(x, memory, padding=dev.zeros((3, 7), boolean)).shape
+    ((3, 5, 8), (3, 5, 8))
+    """
+
+    in_proj_weight: Parameter[tuple[int, In], E, D]
+    in_proj_bias: Parameter[tuple[int], E, D] | None
+    out_proj: Linear[In, In, D, E]
+
+    @overload
+    def __init__(
+        self: MultiHeadAttention[N, D2, f32], dev: D2, width: N, heads: int, dropout: float = 0.0, bias: bool = True
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: MultiHeadAttention[N, D2, F],
+        dev: D2,
+        width: N,
+        heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        dtype: type[F],
+    ) -> None: ...
+    def __init__(
+        self: MultiHeadAttention[N, D2, F],
+        dev: D2,
+        width: N,
+        heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        dtype: type = f32,
+    ) -> None:
+        check(self, dev, dtype, width=width, heads=heads)
+        if not 0 < heads <= width or width % heads:
+            raise ShapeError(
+                f"MultiHeadAttention: {show_dim(width)} can't be shared by {show_dim(heads)} heads; "
+                "take a number of heads that divides the width"
+            )
+        self.heads = heads
+        shape = (3 * int(width), width)
+        self.in_proj_weight = uniform(dev, shape, xavier_bound(shape), dtype)
+        self.in_proj_bias = filled(dev, shape[0], 0, dtype) if bias else None
+        self.out_proj = Linear(dev, width, width, bias, dtype=dtype)
+        if self.out_proj.bias is not None:
+            self.out_proj.bias.assign(self.out_proj.bias.zeros_like())
+        self.dropout = Dropout(dropout)
+
+    @overload
+    def __call__(
+        self,
+        x: Tensor[tuple[*Ts, In], E, D, T],
+        /,
+        memory: None = None,
+        *,
+        causal: bool = False,
+        padding: Mask[tuple[*Ts], D] | None = None,
+        mask: Mask[tuple[Queries, Queries], D] | None = None,
+    ) -> Tensor[tuple[*Ts, In], E, D, T]: ...
+    @overload
+    def __call__(
+        self,
+        x: Tensor[tuple[*Ts, Queries, In], E, D, T],
+        /,
+        memory: Tensor[tuple[*Ts, Keys, In], E, D, T] | Tensor[tuple[*Ts, Keys, In], E, D],
+        *,
+        causal: bool = False,
+        padding: Mask[tuple[*Ts, Keys], D] | None = None,
+        mask: Mask[tuple[Queries, Keys], D] | None = None,
+    ) -> Tensor[tuple[*Ts, Queries, In], E, D, T]: ...
+    def __call__(
+        self,
+        x: Tensor[S, E, D, T],
+        /,
+        memory: Tensor[S2, E, D, T] | Tensor[S2, E, D] | None = None,
+        *,
+        causal: bool = False,
+        padding: Mask[S3, D] | None = None,
+        mask: Mask[S4, D] | None = None,
+    ) -> Tensor[S, E, D, T]:
+        width = self.in_proj_weight.shape[1]
+        rows = sequence(self, x, width)
+        if memory is None:
+            q, k, v = rows.linear(self.in_proj_weight, self.in_proj_bias).split(int(width), -1)
+        else:
+            q, k, v = self._projected(rows, memory)
+        q, k, v = (self._by_head(part) for part in (q, k, v))
+        scores = (q / math.sqrt(q.shape[-1])) @ k.transpose()
+        *batch, _, queries, keys = scores.shape
+        barred: list[AnyRank[boolean, D, NoneTape]] = []
+        if causal:
+            pairs: Shape = (queries, keys)
+            barred.append(x.device.ones(pairs, boolean).triu(1 + int(keys) - int(queries)))
+        if mask is not None:
+            barred.append(self._checked("mask", mask, (queries, keys)))
+        if padding is not None:
+            barred.append(self._checked("padding", padding, (*batch, keys)).broadcast_like(scores, (-3, -2)))
+        if barred:
+            scores = scores.masked_fill(functools.reduce(operator.or_, barred).traced_like(scores), -math.inf)
+        mixed = (self.dropout(scores.softmax()) @ v).transpose(-3, -2)
+        return mixed.reshape(rows.shape).linear(self.out_proj.weight, self.out_proj.bias).realize(x.shape)
+
+    def _projected(
+        self, x: AnyRank[E, D, T], memory: Tensor[S, E, D, T] | Tensor[S, E, D]
+    ) -> tuple[AnyRank[E, D, T], AnyRank[E, D, T], AnyRank[E, D, T]]:
+        """The queries of `x`, and the keys and values of `memory`."""
+        width = self.in_proj_weight.shape[1]
+        tensor("MultiHeadAttention", "memory", memory)
+        other = sequence(self, memory.traced_like(x), width)
+        if matched(x.shape[:-2], other.shape[:-2]) is None:
+            raise ShapeError(
+                f"MultiHeadAttention: the input {show(x.shape)} and the memory {show(other.shape)} differ before the "
+                "length; give them the same batch axes, with broadcast if need be"
+            )
+        sizes = (int(width), 2 * int(width))
+        of_x, of_memory = self.in_proj_weight.split(sizes)
+        biases = (None, None) if self.in_proj_bias is None else self.in_proj_bias.split(sizes)
+        k, v = other.linear(of_memory, biases[1]).split(sizes[0], -1)
+        return x.linear(of_x, biases[0]), k, v
+
+    def _by_head(self, x: AnyRank[E, D, T]) -> AnyRank[E, D, T]:
+        """`(..., length, width)` as `(..., heads, length, width / heads)`."""
+        shape: Shape = (*x.shape[:-1], int(self.heads), x.shape[-1] // self.heads)
+        return x.reshape(shape).transpose(-3, -2)
+
+    def _checked(self, name: str, mask: Mask[S, D], shape: Shape) -> AnyRank[boolean, D, NoneTape]:
+        dtype = tensor("MultiHeadAttention", name, mask)._dtype
+        if dtype is not boolean:
+            raise DtypeError(
+                f"MultiHeadAttention: {name} is boolean, true where attention is barred, got {dtype}; "
+                "compare it, as in x == 0"
+            )
+        given = erased(self, mask)
+        if matched(given.shape, shape) is None:
+            axes = "(queries, keys)" if name == "mask" else "(..., keys)"
+            raise ShapeError(f"MultiHeadAttention: {name} must be {axes}, here {show(shape)}, got {show(given.shape)}")
+        return given
+
+    def _arguments(self) -> str:
+        return arguments(self.in_proj_weight.shape[1], heads=int(self.heads))
+
+    def _takes(self) -> Port:
+        return Port.of(self.in_proj_weight.shape[1], self.in_proj_weight)

@@ -1,0 +1,45 @@
+"""Working on a tensor of any rank: a layer erases its shape's type, computes, and names the result with `realize`."""
+
+from __future__ import annotations
+
+from typing import TypeAlias, TypeVar
+
+from ..dtypes import Float, f16, f32
+from ..errors import ShapeError
+from ..ops.arguments import tensor
+from ..shape_rules.dims import differ
+from ..shapes import Shape, show, show_dim
+from ..tensor import Tensor
+from .generics import D2, F, S, T
+
+_E = TypeVar("_E")
+
+AnyRank: TypeAlias = Tensor[tuple[int, ...], _E, D2, T]
+
+
+def dims(layer: object, x: Tensor[S, _E, D2, T]) -> Shape:
+    shape: Shape = tensor(type(layer).__name__, "its input", x)._shape
+    return shape
+
+
+def erased(layer: object, x: Tensor[S, _E, D2, T]) -> AnyRank[_E, D2, T]:
+    """The same tensor, whose dims a checker no longer knows. They keep their names at run time."""
+    shape = dims(layer, x)
+    return x.realize(shape)
+
+
+def sequence(layer: object, x: Tensor[S, F, D2, T], width: int) -> AnyRank[F, D2, T]:
+    """`erased`, for a tensor that must be `(..., length, width)`."""
+    rows = erased(layer, x)
+    if rows.ndim < 2 or differ(rows.shape[-1], width):
+        raise ShapeError(
+            f"{type(layer).__name__}: takes (..., length, {show_dim(width)}), got {show(rows.shape)}; "
+            "put the batch first, the features last"
+        )
+    return rows
+
+
+def widened(x: Tensor[S, F, D2, T]) -> Tensor[S, Float, D2, T]:
+    """`x`, in f32 if it is f16, whose squares overflow from 256 on."""
+    dtype: type[Float] = x.dtype
+    return x.astype(f32 if dtype is f16 else dtype)

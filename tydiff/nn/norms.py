@@ -1,0 +1,272 @@
+"""Layers that normalise."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Generic, TypeVar, overload
+
+from ..dtypes import Float, f32, f64, i64
+from ..errors import ShapeError
+from ..ops.core import same_device
+from ..parameter import Buffer, Parameter
+from ..shape_rules.dims import differ
+from ..shape_rules.kinds import common
+from ..shapes import show, show_dim
+from ..tensor import Tensor
+from .building import check, filled, within
+from .erasure import AnyRank, erased, widened
+from .generics import D2, D, E, F, In, M, N, S, T, Ts
+from .layer import Chainable, Layer, Pointwise, Port, SameWidth, Sequential, chain
+from .module import arguments
+
+_B = TypeVar("_B")
+_H = TypeVar("_H")
+_W = TypeVar("_W")
+
+
+class LayerNorm(SameWidth[In, D, E]):
+    """Standardizes the last axis, then scales it by `weight` and adds `bias`, which start at 1 and 0.
+
+    >>> nn.LayerNorm(dev, 2, eps=0)(dev.tensor([1, 3])).tolist()
+    [-1.0, 1.0]
+    """
+
+    weight: Parameter[tuple[In], E, D]
+    bias: Parameter[tuple[In], E, D] | None
+
+    @overload
+    def __init__(self: LayerNorm[N, D2, f32], dev: D2, width: N, eps: float = 1e-5, *, bias: bool = True) -> None: ...
+    @overload
+    def __init__(
+        self: LayerNorm[N, D2, F], dev: D2, width: N, eps: float = 1e-5, *, bias: bool = True, dtype: type[F]
+    ) -> None: ...
+    def __init__(
+        self: LayerNorm[N, D2, F], dev: D2, width: N, eps: float = 1e-5, *, bias: bool = True, dtype: type = f32
+    ) -> None:
+        check(self, dev, dtype, width=width)
+        self.eps = within(self, "eps", eps, 0)
+        self.weight = filled(dev, width, 1, dtype)
+        self.bias = filled(dev, width, 0, dtype) if bias else None
+
+    def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
+        return x.layer_norm(self.weight, self.bias, self.eps)
+
+    def _arguments(self) -> str:
+        return arguments(*self.weight.shape, eps=self.eps) + ", bias=False" * (self.bias is None)
+
+    def _takes(self) -> Port:
+        return Port.of(self.weight.shape[0], self.weight)
+
+
+class RMSNorm(SameWidth[In, D, E]):
+    """`x / sqrt(mean(x²) + eps) * weight` along the last axis. `eps` is by default the machine epsilon of f32, or f64.
+
+    >>> nn.RMSNorm(dev, 2, eps=0)(dev.tensor([-4, 4])).tolist()
+    [-1.0, 1.0]
+    """
+
+    weight: Parameter[tuple[In], E, D]
+
+    @overload
+    def __init__(self: RMSNorm[N, D2, f32], dev: D2, width: N, eps: float | None = None) -> None: ...
+    @overload
+    def __init__(self: RMSNorm[N, D2, F], dev: D2, width: N, eps: float | None = None, *, dtype: type[F]) -> None: ...
+    def __init__(self: RMSNorm[N, D2, F], dev: D2, width: N, eps: float | None = None, *, dtype: type = f32) -> None:
+        check(self, dev, dtype, width=width)
+        self.eps = 2.0 ** (-52 if dtype is f64 else -23) if eps is None else within(self, "eps", eps, 0)
+        self.weight = filled(dev, width, 1, dtype)
+
+    def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
+        wide = widened(erased(self, x))
+        if not wide.shape or differ(wide.shape[-1], self.weight.shape[0]):
+            width = show_dim(self.weight.shape[0])
+            raise ShapeError(f"RMSNorm: takes (..., {width}), got {show(wide.shape)}; put the features last")
+        scale = (wide.square().mean(-1) + self.eps).rsqrt()
+        return (wide * scale.broadcast_like(wide, (-1,))).astype(x.dtype).realize(x.shape) * self.weight
+
+    def _arguments(self) -> str:
+        return arguments(*self.weight.shape, eps=self.eps)
+
+    def _takes(self) -> Port:
+        return Port.of(self.weight.shape[0], self.weight)
+
+
+class Channels1d(Chainable, Generic[In, D, E]):
+    """A module that keeps the shape `(batch, In)` or `(batch, In, length)`: `BatchNorm1d`, and activations after it."""
+
+    @overload
+    @abstractmethod
+    def __call__(self, x: Tensor[tuple[_B, In], E, D, T], /) -> Tensor[tuple[_B, In], E, D, T]: ...
+    @overload
+    @abstractmethod
+    def __call__(self, x: Tensor[tuple[_B, In, _W], E, D, T], /) -> Tensor[tuple[_B, In, _W], E, D, T]: ...
+
+    @overload
+    def __rshift__(self, other: Layer[In, M, D, E], /) -> Sequential[In, M, D, E]: ...
+    @overload
+    def __rshift__(self, other: Pointwise, /) -> Channels1d[In, D, E]: ...
+    def __rshift__(self, other: Chainable, /) -> Chainable:
+        return chain(self, other)
+
+    @overload
+    def __rrshift__(self, other: Layer[N, In, D, E], /) -> Sequential[N, In, D, E]: ...
+    @overload
+    def __rrshift__(self, other: Pointwise, /) -> Channels1d[In, D, E]: ...
+    def __rrshift__(self, other: Chainable, /) -> Chainable:
+        return chain(other, self)
+
+
+class Channels2d(Chainable, Generic[In, D, E]):
+    """A module that keeps the shape of `(batch, In, height, width)`: `BatchNorm2d`, and activations after it."""
+
+    @abstractmethod
+    def __call__(self, x: Tensor[tuple[_B, In, _H, _W], E, D, T], /) -> Tensor[tuple[_B, In, _H, _W], E, D, T]: ...
+
+    @overload
+    def __rshift__(self, other: Pointwise, /) -> Channels2d[In, D, E]: ...
+    @overload
+    def __rshift__(self, other: Channels2d[In, D, E], /) -> Channels2d[In, D, E]: ...
+    def __rshift__(self, other: Chainable, /) -> Chainable:
+        return chain(self, other)
+
+
+class _BatchNorm(Chainable, Generic[In, D, E]):
+    weight: Parameter[tuple[In], E, D]
+    bias: Parameter[tuple[In], E, D]
+    running_mean: Buffer[tuple[In], E, D]
+    running_var: Buffer[tuple[In], E, D]
+    num_batches_tracked: Buffer[tuple[()], i64, D]
+
+    def _build(self, dev: D, channels: In, eps: float, momentum: float | None, dtype: type[E]) -> None:
+        check(self, dev, dtype, channels=channels)
+        self.eps = within(self, "eps", eps, 0)
+        self.momentum = None if momentum is None else within(self, "momentum", momentum, 0, 1)
+        self.weight, self.bias = filled(dev, channels, 1, dtype), filled(dev, channels, 0, dtype)
+        self.running_mean = Buffer(dev.zeros((channels,), dtype))
+        self.running_var = Buffer(dev.ones((channels,), dtype))
+        self.num_batches_tracked = Buffer(dev.zeros((), i64))
+
+    def _apply(self, x: AnyRank[E, D, T], ranks: tuple[int, ...]) -> AnyRank[E, D, T]:
+        op, channels = type(self).__name__, self.weight.shape[0]
+        if x.ndim not in ranks or differ(x.shape[1], channels):
+            raise ShapeError(
+                f"{op}: takes {' or '.join(map(str, ranks))} axes with {show_dim(channels)} on axis 1, got "
+                f"{show(x.shape)}; put the batch first and the channels next"
+            )
+        common(op, x._dtype, self.weight._dtype)
+        same_device(op, x, self.weight)
+        others = (0, *range(2, x.ndim))
+        count = math.prod(int(x.shape[axis]) for axis in others)
+        if self.training and count == 1:
+            raise ShapeError(
+                f"{op}: {show(x.shape)} has one value for each channel, and so no variance; "
+                "call eval(), or drop the last batch"
+            )
+        wide = widened(x)
+        if self.training and count:
+            mean = wide.mean(others).realize((channels,))
+            centred = wide - mean.broadcast_like(wide, others)
+            variance = centred.square().mean(others).realize((channels,))
+            self._track(mean.detach(), variance.detach() * (count / (count - 1)))
+        else:
+            centred = wide - widened(self.running_mean).broadcast_like(wide, others)
+            variance = widened(self.running_var).traced_like(x)
+        scale = (variance + self.eps).rsqrt() * widened(self.weight)
+        shift = widened(self.bias).broadcast_like(wide, others)
+        return (centred * scale.broadcast_like(wide, others) + shift).astype(x.dtype)
+
+    def _track(self, mean: Tensor[tuple[In], Float, D], variance: Tensor[tuple[In], Float, D]) -> None:
+        self.num_batches_tracked.assign(self.num_batches_tracked + 1)
+        share = 1 / self.num_batches_tracked.item() if self.momentum is None else self.momentum
+        for running, latest in ((self.running_mean, mean), (self.running_var, variance)):
+            running.assign((widened(running) * (1 - share) + latest * share).astype(running.dtype))
+
+    def _arguments(self) -> str:
+        return arguments(*self.weight.shape, eps=self.eps, momentum=self.momentum)
+
+    def _takes(self) -> Port:
+        return Port.of(self.weight.shape[0], self.weight, None)
+
+    def _gives(self, arriving: Port | None) -> Port:
+        return self._takes() if arriving is None else Port.of(self.weight.shape[0], self.weight, arriving.axis)
+
+
+class BatchNorm1d(_BatchNorm[In, D, E], Channels1d[In, D, E]):
+    """Standardizes each channel of `(batch, channels)` or `(batch, channels, length)`, then scales and shifts it.
+
+    In training it uses the batch's mean and variance, and moves its running ones `momentum` of the way to them (None
+    keeps their plain average). After `eval()` it uses the running ones, which are saved but not trained.
+
+    >>> norm = nn.BatchNorm1d(dev, 1, eps=0, momentum=0.5)
+    >>> norm(dev.tensor([[1], [3]])).tolist(), norm.running_mean.tolist()
+    ([[-1.0], [1.0]], [1.0])
+    """
+
+    @overload
+    def __init__(
+        self: BatchNorm1d[N, D2, f32], dev: D2, channels: N, eps: float = 1e-5, momentum: float | None = 0.1
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: BatchNorm1d[N, D2, F],
+        dev: D2,
+        channels: N,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        *,
+        dtype: type[F],
+    ) -> None: ...
+    def __init__(
+        self: BatchNorm1d[N, D2, F],
+        dev: D2,
+        channels: N,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        *,
+        dtype: type = f32,
+    ) -> None:
+        self._build(dev, channels, eps, momentum, dtype)
+
+    @overload
+    def __call__(self, x: Tensor[tuple[_B, In], E, D, T], /) -> Tensor[tuple[_B, In], E, D, T]: ...
+    @overload
+    def __call__(self, x: Tensor[tuple[_B, In, _W], E, D, T], /) -> Tensor[tuple[_B, In, _W], E, D, T]: ...
+    def __call__(self, x: Tensor[S, E, D, T], /) -> Tensor[S, E, D, T]:
+        return self._apply(erased(self, x), (2, 3)).realize(x.shape)
+
+
+class BatchNorm2d(_BatchNorm[In, D, E], Channels2d[In, D, E]):
+    """`BatchNorm1d` for `(batch, channels, height, width)`.
+
+    >>> nn.BatchNorm2d(dev, 1, eps=0)(dev.tensor([[[[1, 3]]]])).tolist()
+    [[[[-1.0, 1.0]]]]
+    """
+
+    @overload
+    def __init__(
+        self: BatchNorm2d[N, D2, f32], dev: D2, channels: N, eps: float = 1e-5, momentum: float | None = 0.1
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: BatchNorm2d[N, D2, F],
+        dev: D2,
+        channels: N,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        *,
+        dtype: type[F],
+    ) -> None: ...
+    def __init__(
+        self: BatchNorm2d[N, D2, F],
+        dev: D2,
+        channels: N,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        *,
+        dtype: type = f32,
+    ) -> None:
+        self._build(dev, channels, eps, momentum, dtype)
+
+    def __call__(self, x: Tensor[tuple[_B, In, _H, _W], E, D, T], /) -> Tensor[tuple[_B, In, _H, _W], E, D, T]:
+        return self._apply(erased(self, x), (4,)).realize(x.shape)

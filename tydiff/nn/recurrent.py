@@ -1,0 +1,213 @@
+"""Recurrent layers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Generic, TypeAlias, TypeVar, overload
+
+from ..dtypes import f32
+from ..errors import ShapeError
+from ..ops.arguments import tensor
+from ..parameter import Parameter
+from ..shape_rules.dims import matched
+from ..shapes import Shape, show
+from ..tape import NoneTape
+from ..tensor import Tensor, stack
+from .activations import Dropout
+from .building import check, fan_bound, uniform, within
+from .erasure import AnyRank, erased, sequence
+from .generics import D2, D, E, F, In, M, N, Out, S, T, Ts
+from .module import Module, arguments
+
+_Length = TypeVar("_Length")
+_Pair: TypeAlias = tuple[Tensor[S, F, D2, T], Tensor[S, F, D2, T]]
+
+
+class _Gates(Generic[D, E]):
+    """One layer's weights, with those of its gates one above another."""
+
+    def __init__(self, dev: D, inp: int, hidden: int, gates: int, bias: bool, dtype: type[E]) -> None:
+        def drawn(*shape: int) -> Parameter[tuple[int, ...], E, D]:
+            return uniform(dev, shape, fan_bound(hidden), dtype)
+
+        rows = gates * int(hidden)
+        self.weight_ih, self.weight_hh = drawn(rows, inp), drawn(rows, hidden)
+        self.bias_ih = drawn(rows) if bias else None
+        self.bias_hh = drawn(rows) if bias else None
+
+
+class _Recurrent(Module, ABC, Generic[In, Out, D, E]):
+    _GATES: ClassVar[int]
+    _STATES: ClassVar[int]
+
+    def _build(self, dev: D, inp: In, hidden: Out, layers: int, bias: bool, dropout: float, dtype: type[E]) -> None:
+        check(self, dev, dtype, inp=inp, hidden=hidden, layers=layers)
+        within(self, "hidden", hidden, 1)
+        within(self, "layers", layers, 1)
+        self._inp, self._hidden = inp, hidden
+        self._layers = [_Gates(dev, hidden if n else inp, hidden, self._GATES, bias, dtype) for n in range(layers)]
+        self.dropout = Dropout(dropout)
+
+    @abstractmethod
+    def _step(
+        self, of_x: AnyRank[E, D, T], of_h: AnyRank[E, D, T], state: Sequence[AnyRank[E, D, T]]
+    ) -> list[AnyRank[E, D, T]]:
+        """The next state, output first, from what the input and the last output give to the gates."""
+
+    def _run(
+        self, x: AnyRank[E, D, T], given: Sequence[Tensor[S, E, D, T] | Tensor[S, E, D]] | None
+    ) -> tuple[AnyRank[E, D, T], list[AnyRank[E, D, T]]]:
+        *batch, length, _ = x.shape
+        shape: Shape = (len(self._layers), *batch, self._hidden)
+        outputs: Shape = (*batch, length, self._hidden)
+        first = [x.zeros_like(shape)] * self._STATES if given is None else [self._checked(s, x, shape) for s in given]
+        if not length:
+            return x.zeros_like(outputs), first
+        last = []
+        for n, gates in enumerate(self._layers):
+            of_x = (self.dropout(x) if n else x).linear(gates.weight_ih, gates.bias_ih)
+            state, steps = [part[n] for part in first], []
+            for place in range(length):
+                state = self._step(of_x[..., place, :], state[0].linear(gates.weight_hh, gates.bias_hh), state)
+                steps.append(state[0])
+            x = stack(steps, length, -2)
+            last.append(state)
+        return x, [stack(parts, len(last)) for parts in zip(*last)]
+
+    def _checked(
+        self, state: Tensor[S, E, D, T] | Tensor[S, E, D], x: AnyRank[E, D, T], shape: Shape
+    ) -> AnyRank[E, D, T]:
+        op = type(self).__name__
+        tensor(op, "the state", state)
+        given = erased(self, state.traced_like(x))
+        if matched(given.shape, shape) is None:
+            raise ShapeError(
+                f"{op}: the state must be (layers, ..., hidden), here {show(shape)}, got {show(given.shape)}"
+            )
+        return given.realize(shape)
+
+    def _members(self) -> Iterator[tuple[object, object]]:
+        for n, gates in enumerate(self._layers):
+            yield from ((f"{name}_l{n}", weight) for name, weight in vars(gates).items())
+        yield from super()._members()
+
+    def _arguments(self) -> str:
+        return arguments(self._inp, self._hidden, layers=len(self._layers))
+
+
+class GRU(_Recurrent[In, Out, D, E]):
+    """Gated recurrent layers over `(..., length, In)`. It gives the last layer's outputs, and each layer's last state.
+
+    The state is `(layers, ..., Out)`, and starts at zero unless one is given. `dropout` acts between the layers.
+
+    >>> outputs, state = nn.GRU(dev, 4, 6, layers=2)(dev.ones((3, 5, 4)))
+    >>> outputs.shape, state.shape
+    ((3, 5, 6), (2, 3, 6))
+    """
+
+    _GATES, _STATES = 3, 1
+
+    @overload
+    def __init__(
+        self: GRU[N, M, D2, f32], dev: D2, inp: N, hidden: M, layers: int = 1, bias: bool = True, dropout: float = 0.0
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: GRU[N, M, D2, F],
+        dev: D2,
+        inp: N,
+        hidden: M,
+        layers: int = 1,
+        bias: bool = True,
+        dropout: float = 0.0,
+        *,
+        dtype: type[F],
+    ) -> None: ...
+    def __init__(
+        self: GRU[N, M, D2, F],
+        dev: D2,
+        inp: N,
+        hidden: M,
+        layers: int = 1,
+        bias: bool = True,
+        dropout: float = 0.0,
+        *,
+        dtype: type = f32,
+    ) -> None:
+        self._build(dev, inp, hidden, layers, bias, dropout, dtype)
+
+    def __call__(
+        self,
+        x: Tensor[tuple[*Ts, _Length, In], E, D, T],
+        state: Tensor[tuple[int, *Ts, Out], E, D, T] | Tensor[tuple[int, *Ts, Out], E, D] | None = None,
+    ) -> tuple[Tensor[tuple[*Ts, _Length, Out], E, D, T], Tensor[tuple[int, *Ts, Out], E, D, T]]:
+        outputs, (h,) = self._run(sequence(self, x, self._inp), None if state is None else [state])
+        return outputs.realize((*x.shape[:-1], self._hidden)), h.realize((len(h), *x.shape[:-2], self._hidden))
+
+    def _step(
+        self, of_x: AnyRank[E, D, T], of_h: AnyRank[E, D, T], state: Sequence[AnyRank[E, D, T]]
+    ) -> list[AnyRank[E, D, T]]:
+        sizes = (2 * int(self._hidden), int(self._hidden))
+        (gates_x, new_x), (gates_h, new_h) = of_x.split(sizes, -1), of_h.split(sizes, -1)
+        reset, keep = (gates_x + gates_h).sigmoid().split(sizes[1], -1)
+        new = (new_x + reset * new_h).tanh()
+        return [new + keep * (state[0] - new)]
+
+
+class LSTM(_Recurrent[In, Out, D, E]):
+    """Long short-term memory layers: as `GRU`, but the state is a pair, the output `h` and the cell `c`.
+
+    >>> outputs, (h, c) = nn.LSTM(dev, 4, 6)(dev.ones((3, 5, 4)))
+    >>> outputs.shape, h.shape, c.shape
+    ((3, 5, 6), (1, 3, 6), (1, 3, 6))
+    """
+
+    _GATES, _STATES = 4, 2
+
+    @overload
+    def __init__(
+        self: LSTM[N, M, D2, f32], dev: D2, inp: N, hidden: M, layers: int = 1, bias: bool = True, dropout: float = 0.0
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: LSTM[N, M, D2, F],
+        dev: D2,
+        inp: N,
+        hidden: M,
+        layers: int = 1,
+        bias: bool = True,
+        dropout: float = 0.0,
+        *,
+        dtype: type[F],
+    ) -> None: ...
+    def __init__(
+        self: LSTM[N, M, D2, F],
+        dev: D2,
+        inp: N,
+        hidden: M,
+        layers: int = 1,
+        bias: bool = True,
+        dropout: float = 0.0,
+        *,
+        dtype: type = f32,
+    ) -> None:
+        self._build(dev, inp, hidden, layers, bias, dropout, dtype)
+
+    def __call__(
+        self,
+        x: Tensor[tuple[*Ts, _Length, In], E, D, T],
+        state: _Pair[tuple[int, *Ts, Out], E, D, T] | _Pair[tuple[int, *Ts, Out], E, D, NoneTape] | None = None,
+    ) -> tuple[Tensor[tuple[*Ts, _Length, Out], E, D, T], _Pair[tuple[int, *Ts, Out], E, D, T]]:
+        if not (state is None or (isinstance(state, tuple | list) and len(state) == 2)):
+            raise TypeError(f"LSTM: the state is a pair of tensors, (h, c), got {type(state).__name__}")
+        outputs, (h, c) = self._run(sequence(self, x, self._inp), state)
+        shape = (len(h), *x.shape[:-2], self._hidden)
+        return outputs.realize((*x.shape[:-1], self._hidden)), (h.realize(shape), c.realize(shape))
+
+    def _step(
+        self, of_x: AnyRank[E, D, T], of_h: AnyRank[E, D, T], state: Sequence[AnyRank[E, D, T]]
+    ) -> list[AnyRank[E, D, T]]:
+        take, keep, new, emit = (of_x + of_h).split(self._hidden, -1)
+        cell = keep.sigmoid() * state[1] + take.sigmoid() * new.tanh()
+        return [emit.sigmoid() * cell.tanh(), cell]
