@@ -36,9 +36,9 @@ def _reserve(size):
         raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
 
 
-def _wrap(values, ordinal):
+def _wrap(values, ordinal, base=None):
     x = object.__new__(ndarray)
-    x._data, x._ordinal = values, ordinal
+    x._data, x._ordinal, x.base = values, ordinal, base
     x.shape, x.dtype, x.ndim, x.size = values.shape, values.dtype, values.ndim, values.size
     return x
 
@@ -74,7 +74,7 @@ def _precise(x, dtype):
 
 
 class ndarray:
-    __slots__ = ("__weakref__", "_data", "_ordinal", "dtype", "ndim", "shape", "size")
+    __slots__ = ("__weakref__", "_data", "_ordinal", "base", "dtype", "ndim", "shape", "size")
     __array_ufunc__ = None
     __hash__ = None
 
@@ -119,16 +119,16 @@ class ndarray:
         return self if result is self._data else _new(result, None)
 
     def view(self, dtype=None):
-        return _wrap(self._data.view(dtype), self._ordinal)
+        return _wrap(self._data.view(dtype), self._ordinal, self)
 
     def reshape(self, *shape):
-        return _wrap(data(self).reshape(*shape), self._ordinal)
+        return _wrap(data(self).reshape(*shape), self._ordinal, self)
 
     def transpose(self, *axes):
-        return _wrap(self._data.transpose(*axes), self._ordinal)
+        return _wrap(self._data.transpose(*axes), self._ordinal, self)
 
     def __getitem__(self, key):
-        return _wrap(self._data[_basic(key)], self._ordinal)
+        return _wrap(self._data[_basic(key)], self._ordinal, self)
 
     def __setitem__(self, key, value):
         if type(key) is not ndarray:
@@ -257,7 +257,7 @@ def copyto(dst, src, *, where=None):
 
 
 def broadcast_to(array, shape):
-    return _wrap(np.broadcast_to(array._data, shape), array._ordinal)
+    return _wrap(np.broadcast_to(array._data, shape), array._ordinal, array)
 
 
 def concatenate(tup, axis=0):
