@@ -11,8 +11,9 @@ from ..dtypes import boolean, f32
 from ..errors import DtypeError, ShapeError
 from ..ops.arguments import tensor
 from ..parameter import Parameter
+from ..shape_rules import layers as shapes
 from ..shape_rules.dims import matched
-from ..shapes import Shape, show, show_dim
+from ..shapes import Shape, show
 from ..tape import NoneTape
 from ..tensor import Tensor
 from .activations import Dropout
@@ -69,11 +70,7 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         dtype: type = f32,
     ) -> None:
         check(self, dev, dtype, width=width, heads=heads)
-        if not 0 < heads <= width or width % heads:
-            raise ShapeError(
-                f"MultiHeadAttention: {show_dim(width)} can't be shared by {show_dim(heads)} heads; "
-                "take a number of heads that divides the width"
-            )
+        shapes.heads(width, heads)
         self.heads = heads
         shape = (3 * int(width), width)
         self.in_proj_weight = uniform(dev, shape, xavier_bound(shape), dtype)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import TypeAlias, TypeVar
 
 from ..dtypes import Float, f16, f32
-from ..errors import ShapeError
 from ..ops.arguments import tensor
-from ..shape_rules.dims import differ
-from ..shapes import Shape, show, show_dim
+from ..shape_rules import layers as shapes
+from ..shapes import Shape
 from ..tensor import Tensor
 from .generics import D2, F, S, T
 
@@ -31,11 +30,7 @@ def erased(layer: object, x: Tensor[S, _E, D2, T]) -> AnyRank[_E, D2, T]:
 def sequence(layer: object, x: Tensor[S, F, D2, T], width: int) -> AnyRank[F, D2, T]:
     """`erased`, for a tensor that must be `(..., length, width)`."""
     rows = erased(layer, x)
-    if rows.ndim < 2 or differ(rows.shape[-1], width):
-        raise ShapeError(
-            f"{type(layer).__name__}: takes (..., length, {show_dim(width)}), got {show(rows.shape)}; "
-            "put the batch first, the features last"
-        )
+    shapes.sequence(type(layer).__name__, rows.shape, width)
     return rows
 
 

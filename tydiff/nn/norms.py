@@ -10,9 +10,9 @@ from ..dtypes import Float, f32, f64, i64
 from ..errors import ShapeError
 from ..ops.core import same_device
 from ..parameter import Buffer, Parameter
-from ..shape_rules.dims import differ
+from ..shape_rules import layers as shapes
 from ..shape_rules.kinds import common
-from ..shapes import show, show_dim
+from ..shapes import show
 from ..tensor import Tensor
 from .building import check, filled, within
 from .erasure import AnyRank, erased, widened
@@ -79,9 +79,7 @@ class RMSNorm(SameWidth[In, D, E]):
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
         wide = widened(erased(self, x))
-        if not wide.shape or differ(wide.shape[-1], self.weight.shape[0]):
-            width = show_dim(self.weight.shape[0])
-            raise ShapeError(f"RMSNorm: takes (..., {width}), got {show(wide.shape)}; put the features last")
+        shapes.features("RMSNorm", wide.shape, self.weight.shape[0])
         scale = (wide.square().mean(-1) + self.eps).rsqrt()
         return (wide * scale.broadcast_like(wide, (-1,))).astype(x.dtype).realize(x.shape) * self.weight
 
@@ -149,11 +147,7 @@ class _BatchNorm(Chainable, Generic[In, D, E]):
 
     def _apply(self, x: AnyRank[E, D, T], ranks: tuple[int, ...]) -> AnyRank[E, D, T]:
         op, channels = type(self).__name__, self.weight.shape[0]
-        if x.ndim not in ranks or differ(x.shape[1], channels):
-            raise ShapeError(
-                f"{op}: takes {' or '.join(map(str, ranks))} axes with {show_dim(channels)} on axis 1, got "
-                f"{show(x.shape)}; put the batch first and the channels next"
-            )
+        shapes.channels(op, x.shape, channels, ranks)
         common(op, x._dtype, self.weight._dtype)
         same_device(op, x, self.weight)
         others = (0, *range(2, x.ndim))
