@@ -146,7 +146,7 @@ def test_erf_is_exact_to_the_last_places(dev):
 def test_a_tiny_gradient_over_a_tiny_value_does_not_overflow(dev, dtype, tiny):
     x = dev.tensor([tiny], dtype=dtype)
     assert_equal(gradient(lambda x: x.log(), x, [tiny]), [1])
-    assert_equal(gradient(lambda a: a / x, x, [tiny]), [1])
+    assert_equal(gradient(lambda a: a / x, x * 1, [tiny]), [1])
     assert_equal(jvp(lambda x: x.log(), x, x)[1], [1])
 
 

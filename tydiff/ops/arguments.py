@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -13,6 +14,9 @@ from ..value import Value
 NUMBER_TYPES = (float, int, np.floating, np.integer, np.bool_)
 
 _RANGES = {dtype: range(int(np.iinfo(dtype._numpy).min), int(np.iinfo(dtype._numpy).max) + 1) for dtype in INTEGERS}
+_SIZES = {
+    dtype: (float(np.finfo(dtype._numpy).smallest_subnormal), float(np.finfo(dtype._numpy).max)) for dtype in FLOATS
+}
 
 
 def tensor(op: str, what: str, x: object) -> Value:
@@ -24,6 +28,12 @@ def tensor(op: str, what: str, x: object) -> Value:
 def values_of(dtype: AnyDtype) -> range:
     """What a dtype that isn't a float can hold."""
     return range(dtype.dim) if isinstance(dtype, Index) else range(2) if dtype is boolean else _RANGES[dtype]
+
+
+def out_of_reach(value: float, dtype: AnyDtype) -> bool:
+    """Whether a number is too small or too large for a float dtype, which may round it to 0 or to infinity."""
+    least, greatest = _SIZES[dtype]
+    return 0 < abs(value) < least or greatest < abs(value) < math.inf
 
 
 def whole(op: str, value: object, dtype: AnyDtype) -> int:
@@ -40,7 +50,10 @@ def number(op: str, value: object, dtype: AnyDtype) -> float:
     if dtype in FLOATS:
         if not isinstance(value, NUMBER_TYPES):
             raise _not_a_number(op, value)
-        return float(value)
+        try:
+            return float(value)
+        except OverflowError:
+            raise DtypeError(f"{op}: {dtype} can't hold an integer this large; use math.inf") from None
     integer = whole(op, value, dtype)
     if integer not in values_of(dtype):
         fix = "astype(i64) first" if isinstance(dtype, Index) else "use a wider dtype"

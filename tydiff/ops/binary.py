@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..devices import Array, Kernels, Operand
-from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, Index, boolean, f16, i64
+from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, Index, boolean, f16, f64, i64
 from ..errors import DtypeError
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
@@ -19,7 +19,7 @@ from ..shape_rules import elementwise, refusals
 from ..shape_rules.kinds import Kind, common, require
 from ..staging import Staging
 from ..value import Value
-from .arguments import NUMBER_TYPES, number, values_of, whole
+from .arguments import NUMBER_TYPES, number, out_of_reach, values_of, whole
 from .core import Op, apply, constant, same_device
 
 Method = Callable[[Value, Any], Value]
@@ -74,6 +74,19 @@ def _absorb(inputs: Inputs, y: Array, a: Array, b: Operand) -> Backward:
     return backward
 
 
+@rule("chain_over")
+def _chain_over(inputs: Inputs, y: Array, a: Array, b: Array) -> Backward:
+    def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
+        left, right = node.inputs
+        divisor = grads.recall(b, right)
+        if grads.wants(left):
+            grads.add(left, k.chain_over(g, divisor))
+        if grads.wants(right):
+            grads.add(right, k.absorb(k.neg(g), k.chain_over(grads.recall(y, node), divisor)))
+
+    return backward
+
+
 @rule("div")
 def _div(inputs: Inputs, y: Array, a: Operand, b: Operand) -> Backward:
     y = y if inputs[1] else None
@@ -86,7 +99,7 @@ def _div(inputs: Inputs, y: Array, a: Operand, b: Operand) -> Backward:
             return
         divisor = grads.recall(b, right)
         if grads.wants(left):
-            grads.add(left, k.chain(g, k.reciprocal(divisor)))
+            grads.add(left, k.chain_over(g, divisor))
         if grads.wants(right):
             grads.add(right, k.chain(k.neg(g), k.div(grads.recall(y, node), divisor)))
 
@@ -224,7 +237,10 @@ def _comparison(op: str) -> Method:
             mask = getattr(k, op)(x._data, other._data)
         elif op in ("eq", "ne") and not isinstance(other, (*NUMBER_TYPES, list, tuple)) and not hasattr(other, "shape"):
             return NotImplemented
-        elif dtype in FLOATS or whole(op, other, dtype) in values_of(dtype):
+        elif dtype in FLOATS:
+            limit = number(op, other, dtype)
+            mask = getattr(k, op)(k.astype(x._data, dtype=f64._numpy) if out_of_reach(limit, dtype) else x._data, limit)
+        elif whole(op, other, dtype) in values_of(dtype):
             mask = getattr(k, op)(x._data, number(op, other, dtype))
         else:  # every element is on the same side of it
             mask = k.full(shape=x._data.shape, value=getattr(operator, op)(0, int(other)), dtype=boolean._numpy)

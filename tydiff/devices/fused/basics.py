@@ -45,6 +45,10 @@ class BasicKernels(Primitives, Protocol):
             return product
         return self.choose(self.eq(g, 0), 0.0, product)
 
+    def chain_over(self, g: Array, divisor: Array) -> Array:
+        """`chain` for a slope of `1 / divisor`, which could overflow where the quotient doesn't."""
+        return self.choose(self.eq(g, 0), 0.0, self.div(g, divisor))
+
     def absorb(self, a: Array, b: Array) -> Array:
         """`a * b`, but 0 wherever either is."""
         return self.choose(self.bit_or(self.eq(a, 0), self.eq(b, 0)), 0.0, self.mul(a, b))
