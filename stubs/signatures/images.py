@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-from .expand import listed
-
-_BATCHES = ("A", "")
 _BIAS = "bias: <Out> | None = None"
 
 
@@ -14,15 +11,12 @@ def _convolutions(name: str, sizes: str, option: str, padding: str, more: str = 
     kernel, computed = ("M, N", "Any, Any") if "," in sizes else ("M", "Any")
     defaults = f"stride: {option} = 1, padding: {padding} = 0, dilation: {option} = 1"
     placed = f"stride: {option}, padding: {padding}, dilation: {option}"
-    for batch in _BATCHES:
-        start = f"{name}(self: <{listed(batch, 'In', sizes)}: Float>, weight: "
-        weight = f"<{'In, Out' if transposed else 'Out, In'}, {kernel}>"
-        result = f"<{listed(batch, 'Out', computed)}>"
-        yield f"{start}{weight}, {defaults}, groups: Literal[1] = 1, *, {_BIAS}{more}) -> {result}"
-        weight = f"<{'In, B' if transposed else 'Out, B'}, {kernel}>"
-        result = f"<{listed(batch, 'Any' if transposed else 'Out', computed)}>"
-        for groups in (f"{defaults}, *, groups: int", f"{placed}, groups: int, *"):
-            yield f"{start}{weight}, {groups}, {_BIAS}{more}) -> {result}"
+    start = f"{name}(self: <*Ts, In, {sizes}: Float>, weight: "
+    weight = f"<{'In, Out' if transposed else 'Out, In'}, {kernel}>"
+    yield f"{start}{weight}, {defaults}, groups: Literal[1] = 1, *, {_BIAS}{more}) -> <*Ts, Out, {computed}>"
+    weight, out = (f"<In, B, {kernel}>", "Any") if transposed else (f"<Out, B, {kernel}>", "Out")
+    for groups in (f"{defaults}, *, groups: int", f"{placed}, groups: int, *"):
+        yield f"{start}{weight}, {groups}, {_BIAS}{more}) -> <*Ts, {out}, {computed}>"
     yield (
         f"{name}(self: <int, ...: Float>, weight: <S2>, {defaults}, groups: int = 1, *, bias: <S3> | None = None{more})"
         " -> <S>"
@@ -30,8 +24,7 @@ def _convolutions(name: str, sizes: str, option: str, padding: str, more: str = 
 
 
 def _resizing(name: str, kind: str, parameters: str, sizes: str = "Any, Any") -> Iterator[str]:
-    for batch in _BATCHES:
-        yield f"{name}(self: <{listed(batch, 'C, H, J')}{kind}>, {parameters}) -> <{listed(batch, 'C', sizes)}>"
+    yield f"{name}(self: <*Ts, C, H, J{kind}>, {parameters}) -> <*Ts, C, {sizes}>"
     yield f"{name}(self: <int, ...{kind}>, {parameters}) -> <S>"
 
 

@@ -102,7 +102,7 @@ def test_convolutions_match_pytorch(dev, pieces, axes, dtype, tolerance):
 @PRECISIONS
 def test_transposed_convolutions_match_pytorch(dev, pieces, dtype, tolerance):
     functional, rng = need("torch").nn.functional, np.random.default_rng(0)
-    for x, weight, bias, (stride, padding, dilation, groups) in convolutions(pieces):
+    for x, weight, _, (stride, padding, dilation, groups) in convolutions(pieces):
         options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         options["output_padding"] = tuple(int(rng.integers(max(pair))) for pair in zip(stride, dilation))
         agree(

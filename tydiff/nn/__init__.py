@@ -24,11 +24,14 @@ from .activations import (
 )
 from .attention import MultiHeadAttention
 from .branches import ProductOf, Residual, SumOf
+from .convolutions import Conv1d, Conv2d, ConvTranspose2d
 from .embedding import Embedding, Lookup
+from .images import Features, Flatten, ImageLayer, SignalLayer
 from .layer import Layer, Pointwise, Sequential
 from .linear import Bias, Linear
 from .module import Module
 from .norms import BatchNorm1d, BatchNorm2d, LayerNorm, RMSNorm
+from .pools import AvgPool2d, GlobalAvgPool2d, GlobalMaxPool2d, GlobalMinPool2d, MaxPool2d, MinPool2d, Upscale2d
 from .recurrent import GRU, LSTM
 from .transformer import BlockOptions, Decoder, DecoderBlock, Encoder, EncoderBlock, Transformer
 
@@ -37,11 +40,15 @@ __all__ = [
     "GRU",
     "LSTM",
     "Abs",
+    "AvgPool2d",
     "BatchNorm1d",
     "BatchNorm2d",
     "Bias",
     "BlockOptions",
     "Buffer",
+    "Conv1d",
+    "Conv2d",
+    "ConvTranspose2d",
     "Cos",
     "Decoder",
     "DecoderBlock",
@@ -50,7 +57,13 @@ __all__ = [
     "Encoder",
     "EncoderBlock",
     "Exp",
+    "Features",
+    "Flatten",
+    "GlobalAvgPool2d",
+    "GlobalMaxPool2d",
+    "GlobalMinPool2d",
     "Identity",
+    "ImageLayer",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
@@ -58,6 +71,8 @@ __all__ = [
     "Log",
     "LogSoftmax",
     "Lookup",
+    "MaxPool2d",
+    "MinPool2d",
     "Module",
     "MultiHeadAttention",
     "PReLU",
@@ -70,6 +85,7 @@ __all__ = [
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "SignalLayer",
     "Sin",
     "Softmax",
     "Softplus",
@@ -78,4 +94,5 @@ __all__ = [
     "SumOf",
     "Tanh",
     "Transformer",
+    "Upscale2d",
 ]

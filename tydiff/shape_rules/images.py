@@ -22,7 +22,7 @@ class Sliding(NamedTuple):
 
 def per_axis(op: str, what: str, value: object, least: int, axes: int = 2) -> Shape:
     """An option that is one int for all axes, or one for each."""
-    if hasattr(value, "_tape"):
+    if hasattr(type(value), "backward"):
         fix = "; pass a bias by keyword, as bias=" if op.startswith("conv") else ""
         raise ShapeError(f"{op}: {what} must be an int, got a tensor{fix}")
     given = value if isinstance(value, tuple | list) else (value,) * axes
@@ -209,13 +209,17 @@ def pool(
     return sliding, (*x[:-2], *dims)
 
 
-def upscale2d(x: Shape, scale: object, size: object) -> Shape:
-    sizes = image_sizes("upscale2d", x)
+def scale_or_size(op: str, scale: object, size: object) -> Shape:
+    """Whichever is given, for each axis."""
     if (scale is None) == (size is None):
-        raise ShapeError("upscale2d: give either a scale, as in upscale2d(2), or size=(height, width)")
-    if scale is None:
-        return (*x[:-2], *per_axis("upscale2d", "size", size, 1))
+        raise ShapeError(f"{op}: give either a scale, such as 2, or size=(height, width)")
     if isinstance(scale, float):
-        raise ShapeError(f"upscale2d: scale must be an int, got {scale}; for any other ratio give size=(height, width)")
-    factors = per_axis("upscale2d", "scale", scale, 1)
-    return (*x[:-2], *[dim if factor == 1 else dim * factor for dim, factor in zip(sizes, factors)])
+        raise ShapeError(f"{op}: scale must be an int, got {scale}; for any other ratio give size=(height, width)")
+    return per_axis(op, "size", size, 1) if scale is None else per_axis(op, "scale", scale, 1)
+
+
+def upscale2d(x: Shape, scale: object, size: object) -> Shape:
+    sizes, given = image_sizes("upscale2d", x), scale_or_size("upscale2d", scale, size)
+    if scale is None:
+        return (*x[:-2], *given)
+    return (*x[:-2], *[dim if factor == 1 else dim * factor for dim, factor in zip(sizes, given)])
