@@ -16,7 +16,12 @@ def layouts(rng, count):
         return tuple(rng.integers(low, high + 1, 2).tolist())
 
     for _ in range(count):
-        yield pair(1, 19), pair(1, 4), pair(1, 19), dict(stride=pair(1, 3), padding=pair(-1, 3), dilation=pair(1, 2))
+        yield (
+            pair(1, 19),
+            pair(1, 4),
+            pair(1, 19),
+            {"stride": pair(1, 3), "padding": pair(-1, 3), "dilation": pair(1, 2)},
+        )
 
 
 def taps(x, size, kernel, stride, padding, dilation, fill=0):
@@ -32,7 +37,8 @@ def test_conv_and_the_gradient_of_its_weight(wide_c, rng):
         return rng.integers(-3, 4, shape[::-1]).astype(np.float32).T
 
     deep = [
-        ((20, 21), kernel, (20, 21), dict(stride=(1, 1), padding=(1, 1), dilation=(1, 1))) for kernel in [(3, 3)] * 3
+        ((20, 21), kernel, (20, 21), {"stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)})
+        for kernel in [(3, 3)] * 3
     ]
     for image, kernel, size, options in [*layouts(rng, 60), *deep]:
         groups, inputs, outputs = rng.choice([(1, 1, 1), (1, 40, 7), (3, 2, 19), (4, 1, 1)]).tolist()
@@ -62,9 +68,9 @@ def test_pools_find_the_last_nan_or_the_first_extreme(c, rng, largest):
 
 
 def test_sizes_that_do_not_fit_are_declined(wide_c, normal):
-    usual = dict(size=(3, 3), stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
+    usual = {"size": (3, 3), "stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
     x, weight = normal(2, 4, 5, 5), normal(6, 4, 3, 3)
-    for change in [dict(groups=2), dict(groups=0), dict(stride=(0, 1)), dict(size=(3,)), dict(padding=(2**62, 0))]:
+    for change in [{"groups": 2}, {"groups": 0}, {"stride": (0, 1)}, {"size": (3,)}, {"padding": (2**62, 0)}]:
         with pytest.raises(wide_c.Declined):
             wide_c.conv(x, weight, None, **usual | change)
     with pytest.raises(wide_c.Declined):

@@ -92,3 +92,20 @@ def test_sizes_that_do_not_fit_are_declined(c, normal):
     ]:
         with pytest.raises(c.Declined):
             call()
+
+
+@pytest.mark.parametrize(("queries", "keys", "width"), [(4, 1, 1), (9, 20, 5), (150, 77, 32), (73, 300, 17)])
+def test_attention(wide_c, normal, queries, keys, width):
+    def heads(*shape):
+        return normal(2, shape[0], 3, shape[1]).swapaxes(1, 2)
+
+    q, k, v, g = heads(queries, width), heads(keys, width), normal(2, 3, keys, 7), heads(queries, 7)
+    nothing_for_the_first = np.triu(np.ones((queries, keys), bool))
+    padding = np.broadcast_to(normal(2, 1, 1, keys) > 0, (2, 3, queries, keys))
+    for barred in (None, nothing_for_the_first, padding):
+        assert agree(wide_c, "attention", q, k, v, barred).swapaxes(1, 2).flags.c_contiguous
+        agree(wide_c, "attention_backward", g, q, k, v, barred, atol=2e-5)
+    agree(wide_c, "attention", q[0, 0], k[0, 0], v[0, 0], nothing_for_the_first)
+    for unfit in [(q, k[:1], v, None), (q, k, v[:, :, 1:], None), (q, k, v, padding[0]), (q, k, v, padding[:, :, 1:])]:
+        with pytest.raises(wide_c.Declined):
+            wide_c.attention(*unfit)

@@ -45,7 +45,10 @@ def digest(c):
     ]
     if c.instruction_set != "baseline":
         results += [c.matmul(a, b) for a, b in [(x.T, g), (x[:99], g.T), (x[:2], g.T), (x.T[:2], g)]]
-        images, options = x.reshape(13, 47, 13, 31), dict(stride=(1, 1), padding=(1, 1), dilation=(1, 1), groups=1)
+        images, options = (
+            x.reshape(13, 47, 13, 31),
+            {"stride": (1, 1), "padding": (1, 1), "dilation": (1, 1), "groups": 1},
+        )
         results.append(c.conv_weight(images, images, size=(3, 3), **options))
         results.append(c.conv(images, results[-1], None, size=(13, 31), **options))
     return [hashlib.sha256(result).digest() for result in results]

@@ -10,6 +10,7 @@ from typing import TypeAlias, overload
 from ..dtypes import boolean, f32
 from ..errors import DtypeError, ShapeError
 from ..ops.arguments import tensor
+from ..ops.products import attention
 from ..parameter import Parameter
 from ..shape_rules import layers as shapes
 from ..shape_rules.dims import matched
@@ -119,8 +120,7 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         else:
             q, k, v = self._projected(rows, memory)
         q, k, v = (self._by_head(part) for part in (q, k, v))
-        scores = (q / math.sqrt(q.shape[-1])) @ k.transpose()
-        *batch, _, queries, keys = scores.shape
+        (*batch, heads, queries, _), keys = q.shape, k.shape[-2]
         barred: list[AnyRank[boolean, D, NoneTape]] = []
         if causal:
             pairs: Shape = (queries, keys)
@@ -128,11 +128,18 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         if mask is not None:
             barred.append(self._checked("mask", mask, (queries, keys)))
         if padding is not None:
-            barred.append(self._checked("padding", padding, (*batch, keys)).broadcast_like(scores, (-3, -2)))
-        if barred:
-            scores = scores.masked_fill(functools.reduce(operator.or_, barred).traced_like(scores), -math.inf)
-        mixed = (self.dropout(scores.softmax()) @ v).transpose(-3, -2)
-        return mixed.reshape(rows.shape).linear(self.out_proj.weight, self.out_proj.bias).realize(x.shape)
+            barred.append(self._checked("padding", padding, (*batch, keys)).broadcast(heads, -2).broadcast(queries, -2))
+        mixed = self._mixed(q, k, v, functools.reduce(operator.or_, barred).traced_like(q) if barred else None)
+        joined = mixed.transpose(-3, -2).reshape(rows.shape)
+        return joined.linear(self.out_proj.weight, self.out_proj.bias).realize(x.shape)
+
+    def _mixed(
+        self, q: AnyRank[E, D, T], k: AnyRank[E, D, T], v: AnyRank[E, D, T], barred: AnyRank[boolean, D, T] | None
+    ) -> AnyRank[E, D, T]:
+        if not (self.dropout.training and self.dropout.p):
+            return attention("MultiHeadAttention", q, k, v, barred)
+        scores = (q / math.sqrt(q.shape[-1])) @ k.transpose()
+        return self.dropout((scores if barred is None else scores.masked_fill(barred, -math.inf)).softmax()) @ v
 
     def _projected(
         self, x: AnyRank[E, D, T], memory: Tensor[S, E, D, T] | Tensor[S, E, D]

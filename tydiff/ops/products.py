@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeVar, cast
+
 from ..devices import Array, Kernels
 from ..dtypes import FLOATS, NUMBERS
 from ..graph import Backward, Inputs, Node
@@ -12,6 +14,8 @@ from ..staging import Staging
 from ..value import Value
 from .arguments import tensor
 from .core import Op, apply, sizes
+
+_V = TypeVar("_V", bound=Value)
 
 
 def _product(k: Kernels, a: Array, b: Array, transposed: bool) -> Array:
@@ -51,6 +55,21 @@ def _linear(inputs: Inputs, y: Array, x: Array, weight: Array, bias: Array | Non
             grads.add(of_bias, k.sum(rows, axes=(0,)))
 
     return backward
+
+
+@rule("attention")
+def _attention(inputs: Inputs, y: Array, *operands: Array) -> Backward:
+    def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
+        for ghost, gradient in zip(node.inputs, k.attention_backward(g, *map(grads.recall, operands, node.inputs))):
+            if grads.wants(ghost):
+                grads.add(ghost, gradient)
+
+    return backward
+
+
+def attention(op: str, queries: _V, keys: _V, values: _V, barred: Value | None) -> _V:
+    """The heart of an attention layer, which has checked the shapes. The values are as wide as the queries."""
+    return cast(_V, apply(op, "attention", queries._shape, queries._dtype, queries, keys, values, barred))
 
 
 def matmul(a: Value, b: Value, /) -> Value:

@@ -19,6 +19,8 @@ from .special import erf
 _BLEND_FROM = 2048
 # NumPy adds pairwise only along memory. A longer f32 sum in any other direction accumulates in f64.
 _LONGEST_PLAIN_SUM = 4096
+# Where fewer than one in this many of a view's elements are read, finding each costs less than copying the view.
+_SPARSE = 8
 
 
 class NumpyKernels(ArrayKernels):
@@ -127,6 +129,12 @@ class NumpyKernels(ArrayKernels):
 
     def lexsort(self, rows: Array, *, descending: bool) -> Array:
         return ordering.lexsort(self._order_keys(rows, descending=descending))
+
+    def take(self, x: Array, index: Array, *, axes: range) -> Array:
+        within = x.shape[axes.start : axes.stop]
+        if len(axes) > 1 and not x.flags.c_contiguous and 0 < index.size * _SPARSE < math.prod(within):
+            return x[(*[slice(None)] * axes.start, *np.unravel_index(index, within))]
+        return super().take(x, index, axes=axes)
 
     def _take_along(self, x: Array, index: Array, axis: int) -> Array:
         if x.flags.c_contiguous:

@@ -17,6 +17,7 @@
 #ifdef X86
 #include "matmul.c"
 #include "conv.c"
+#include "attention.c"
 #endif
 
 #define KERNEL(name, operands) {#name, operands, name##_kernel}
@@ -37,6 +38,7 @@ const Kernel KERNELS[] = {
     KERNEL(argsort, 1), KERNEL(top_indices, 1), KERNEL(unique, 1), KERNEL(pool_indices, 1),
 #ifdef X86
     KERNEL(matmul, 2), KERNEL(linear, 3), KERNEL(conv, 3), KERNEL(conv_weight, 2),
+    KERNEL(attention, 4), KERNEL(attention_backward, 5),
 #endif
     {NULL, 0, NULL},
 };

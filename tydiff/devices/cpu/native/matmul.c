@@ -62,12 +62,12 @@ typedef struct {
     isize batch, step, down, across;
 } Products;
 
-/* Where a matrix starts, in elements, by its row-major number among the first `rank` axes. */
+/* Where a matrix starts, in bytes, by its row-major number among the first `rank` axes. */
 static isize batch_offset(Array *x, int rank, isize number) {
     isize bytes = 0;
     for (int axis = rank - 1; number; number /= PyArray_DIM(x, axis--))
         bytes += number % PyArray_DIM(x, axis) * PyArray_STRIDE(x, axis);
-    return bytes / (isize)sizeof(float);
+    return bytes;
 }
 
 static void products_task(const void *job, isize task, void *scratch) {
@@ -78,8 +78,8 @@ static void products_task(const void *job, isize task, void *scratch) {
     const Span numbers = span_of(task / parts, all->step, all->batch);
     for (isize number = numbers.start; number < numbers.stop; number++) {
         Product p = all->first;
-        p.a.data += batch_offset(all->a, all->batch_rank, number);
-        p.b.data += batch_offset(all->b, all->batch_rank, number);
+        p.a.data += batch_offset(all->a, all->batch_rank, number) / (isize)sizeof(float);
+        p.b.data += batch_offset(all->b, all->batch_rank, number) / (isize)sizeof(float);
         p.out += number * p.m * p.n;
         all->multiply(part_of_product(p, rows, columns), scratch);
     }

@@ -56,11 +56,18 @@ INLINE floats padded(floats x, int live, float rest) {
     return live == LANES ? x : pick(first_lanes(live), x, splat(rest));
 }
 
+/* AddressSanitizer doesn't see masked loads and stores, so it gets plain ones. */
+#ifdef __SANITIZE_ADDRESS__
+#define MASKED_LANES 0
+#else
+#define MASKED_LANES LANES
+#endif
+
 /* Touches only the live lanes' memory. The other lanes are 0. */
 INLINE floats load(const void *from, int live) {
-#if LANES == 16
+#if MASKED_LANES == 16
     if (live != LANES) return _mm512_maskz_loadu_ps((1u << live) - 1, from);
-#elif LANES == 8
+#elif MASKED_LANES == 8
     if (live != LANES) return _mm256_maskload_ps(from, (__m256i)first_lanes(live));
 #endif
     floats x = {0};
@@ -69,10 +76,10 @@ INLINE floats load(const void *from, int live) {
 }
 
 INLINE void store(void *to, floats x, int live) {
-#if LANES == 16
+#if MASKED_LANES == 16
     if (live != LANES) _mm512_mask_storeu_ps(to, (1u << live) - 1, x);
     else
-#elif LANES == 8
+#elif MASKED_LANES == 8
     if (live != LANES) _mm256_maskstore_ps(to, (__m256i)first_lanes(live), x);
     else
 #endif
