@@ -38,6 +38,8 @@ def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
         array = _from_objects(op, array, dtype)
     elif array.dtype.kind == "V" and "float" in array.dtype.name:  # such as JAX's bfloat16
         array = array.astype(np.float32)
+    elif array.dtype.kind == "b":  # a mask from PIL or a view can hold any byte, and kernels count on 0 and 1
+        array = array.view(np.uint8) != 0
     elif array.dtype.kind not in "biuf":
         cause = _CAUSES.get(array.dtype.kind, f"values of {array.dtype}")
         raise DtypeError(f"{op}: the data holds {cause}, not real numbers; convert them first")

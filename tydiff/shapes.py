@@ -40,9 +40,13 @@ class Dim(int):
     """
 
     def __new__(cls, size: SupportsIndex) -> Self:
-        if isinstance(size, bool) or not hasattr(size, "__index__") or operator.index(size) < 0:
+        try:
+            count = operator.index(size)
+        except TypeError:
+            count = -1
+        if count < 0 or isinstance(size, bool):
             raise ShapeError(f"{cls.__name__}: a dim's size is an int of 0 or more, got {size!r}")
-        return super().__new__(cls, operator.index(size))
+        return super().__new__(cls, count)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({int(self)})"

@@ -82,6 +82,7 @@ class Tensor(Value, Generic[_S, _E, _D, _T]):
     __array__, __dlpack__, __dlpack_device__ = reading.as_array, reading.as_dlpack, reading.dlpack_device
     __jax_array__ = reading.as_jax
     __reduce__, __copy__, __deepcopy__ = reading.pickled, reading.copied, reading.copied
+    __contains__ = reading.contains
     __hash__ = object.__hash__
 
     realize, astype, to = conversion.realize, conversion.astype, conversion.to

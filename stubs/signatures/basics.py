@@ -33,6 +33,7 @@ METHODS = [
 __len__(self) -> int
 __iter__(self: <A, *Ts>) -> Iterator[<*Ts>]
 __iter__(self: <int, ...>) -> Iterator[<int, ...>]
+__contains__(self, value: object, /) -> bool
 __float__(self) -> float
 __int__(self) -> int
 __index__(self) -> int

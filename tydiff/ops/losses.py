@@ -15,7 +15,7 @@ from ..shape_rules.kinds import common, require
 from ..shapes import Shape, show
 from ..staging import Staging
 from ..value import Value
-from .arguments import option, tensor
+from .arguments import number, option, tensor
 from .core import Op, sizes
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -82,7 +82,8 @@ def cross_entropy(
     option(name, "reduction", reduction, REDUCTIONS)
     if weight is not None:
         common(name, logits._dtype, tensor(name, "weight", weight)._dtype)
-    if not 0 <= label_smoothing <= 1:
+    smoothing = number(name, label_smoothing, logits._dtype)
+    if not 0 <= smoothing <= 1:
         raise ValueError(f"{name}: label_smoothing must lie in 0 to 1, got {label_smoothing}")
     given = tensor(name, "labels", labels)._shape
     shape = shapes.cross_entropy(logits._shape, given, None if weight is None else weight._shape)
@@ -96,7 +97,7 @@ def cross_entropy(
     if classes is not None:
         weights = k.take(classes, index, axes=range(1))
         loss = k.chain(weights, loss)
-    if smoothing := float(label_smoothing):
+    if smoothing:
         logs = k.log_softmax(k.widen(rows), axis=1)
         spread = k.sum(logs if classes is None else k.chain(classes, logs), axes=(1,))
         spread = k.mul(spread, -smoothing / max(rows.shape[1], 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -16,9 +17,12 @@ from ..shape_rules import refusals
 from ..shapes import show
 from ..tape import OwnedTape
 from ..value import Value, made, wrap
+from .binary import eq
 from .movement import subscript
+from .reduce import any_of
 
 _SHOWN = 200  # elements; a repr shortens more than this
+_EDGE = 3  # what it then shows at each end of an axis
 
 
 def numpy(x: Value) -> HostArray:
@@ -88,10 +92,18 @@ def rows(x: Value) -> Iterator[Value]:
     return (subscript(x, place) for place in range(x._shape[0]))
 
 
+def contains(x: Value, value: object, /) -> bool:
+    found = eq(x, value)
+    return found is not NotImplemented and as_bool(any_of(found))
+
+
 def described(x: Value) -> str:
     tape = "OwnedTape" if type(x._tape) is OwnedTape else "NoneTape"
     host = x._kernels.read_only(x._data)
-    values = np.array2string(numpy(x) if host is None else host, separator=", ", threshold=_SHOWN, precision=4)
+    host = numpy(x) if host is None else host
+    if math.prod(min(size, 2 * _EDGE) for size in host.shape) > 5 * _SHOWN:  # too many axes to show the ends of each
+        host = np.concatenate([host.flat[:_SHOWN], host.flat[-_EDGE:]])
+    values = np.array2string(host, separator=", ", threshold=_SHOWN, edgeitems=_EDGE, precision=4)
     gap = "\n" if "\n" in values else ""
     return f"{type(x).__name__}[{show(x._shape)}, {x._dtype}, {x._kernels.name}, {tape}]({gap}{values})"
 

@@ -32,8 +32,10 @@ def _spread(k: Kernels, g: Array, shape: Shape, *, axes: Axes, keepdims: bool = 
 def _logsumexp_backward(k: Kernels, g: Array, x: Array, *, axes: Axes) -> Array:
     if len(axes) == 1:
         return k.chain(g, k.softmax(x, axis=axes[0]))
-    total = k.logsumexp(x, axes=axes)
-    return k.chain(g, k.exp(k.sub(x, k.choose(k.eq(total, -math.inf), 0.0, total))))
+    order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
+    moved, kept = k.permute(x, axes=order), x.ndim - len(axes)
+    shares = k.softmax(k.reshape(moved, shape=(*moved.shape[:kept], int(_count(x, axes)))), axis=kept)
+    return k.chain(g, k.permute(k.reshape(shares, shape=moved.shape), axes=tuple(map(order.index, range(x.ndim)))))
 
 
 linear_rule("sum", _spread)

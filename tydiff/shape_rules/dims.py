@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from ..dtypes import Dtype
 from ..errors import ShapeError
 from ..shapes import Dim, Shape, name_of, show
 
@@ -96,7 +97,8 @@ def as_dim(op: str, what: str, value: object) -> int:
 
 def as_shape(op: str, shape: object) -> Shape:
     if not isinstance(shape, tuple | list):
-        raise ShapeError(f"{op}: a shape is a tuple of dims, got {shape!r}; write ({shape!r},)")
+        fix = f"dtype={shape!r}" if isinstance(shape, type) and issubclass(shape, Dtype) else f"({shape!r},)"
+        raise ShapeError(f"{op}: a shape is a tuple of dims, got {shape!r}; write {fix}")
     return tuple([as_dim(op, "a size", dim) for dim in shape])
 
 

@@ -14,6 +14,11 @@ def pair(op: str, prediction: Shape, target: Shape) -> Shape:
 
 
 def cross_entropy(logits: Shape, labels: Shape, weight: Shape | None) -> Shape:
+    if logits and matched(logits, labels) is not None:
+        raise ShapeError(
+            f"cross_entropy: {show(logits)} needs labels of shape {show(logits[:-1])}, got {show(labels)}; "
+            "give one for each row, or for probabilities use soft_cross_entropy"
+        )
     rows = select("cross_entropy", logits, labels, "labels")
     if weight is not None and matched(logits[-1:], weight) is None:
         raise ShapeError(

@@ -64,7 +64,7 @@ class LayerKernels(BasicKernels, Protocol):
         """One loss for each row of a matrix, in f32 where the logits are f16."""
         shifted, offsets = self._shifted(logits, 1), self._label_offsets(logits, labels)
         picked = self.take(shifted, offsets, axes=range(2))
-        shifted = self.scatter(shifted, self.filled_like(picked, value=-math.inf), offsets, axes=range(2), op="assign")
+        shifted = self.scatter(shifted, self.filled_like(picked, value=-math.inf), offsets, axes=range(2), op="add")
         return self.sub(self._log_total(self.sum(self.exp(shifted), axes=(1,)), self.expm1(picked)), picked)
 
     def cross_entropy_backward(self, g: Array, logits: Array, labels: Array) -> Array:
