@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tydiff.devices.cpu.kernels import NumpyKernels
-from tydiff.devices.cuda.basics import BAND
+from tydiff.devices.cuda.basics import BAND, PIECE
 from tydiff.devices.fused.basics import wide
 from tydiff.devices.fused.optimizers import AdamStep, RmspropStep, SgdStep
 
@@ -64,6 +64,16 @@ def test_cross_entropy(k, dtype):
             check(k, "cross_entropy_backward", dtype, g, logits, labels)
 
 
+@pytest.mark.parametrize(("dtype", "margin"), [("float32", 25), ("float64", 50)])
+@pytest.mark.parametrize("n", [3, 600])
+def test_a_confident_row_keeps_its_small_loss(k, dtype, margin, n):
+    logits = np.where(np.eye(n)[[0, 1, -1]], 0, -margin).astype(dtype)
+    labels, expected = np.array([0, 1, n - 1]), (n - 1) * np.exp(-margin)
+    np.testing.assert_allclose(run(k, "cross_entropy", logits, labels), expected, rtol=1e-5)
+    np.testing.assert_allclose(run(k, "log_softmax", logits, axis=1)[range(3), labels], -expected, rtol=1e-5)
+    assert_near(run(k, "cross_entropy", 0 * logits, labels), [np.log(n)] * 3, dtype)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("affine", [False, True])
 def test_layer_norm(k, dtype, affine):
@@ -77,7 +87,7 @@ def test_layer_norm(k, dtype, affine):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("axes", [(), (0,), (1,), (2,), (0, 1), (0, 2), (0, 1, 2)])
 def test_sum(k, dtype, axes):
-    for shape in [(2, BAND, 3), (2, BAND + 1, 3), (BAND**2 + 1, 1, 2), (0, 2, 3)]:
+    for shape in [(2, BAND, 3), (2, BAND + 1, 3), (BAND**2 + 1, 1, 2), (2, 2, PIECE + 1), (0, 2, 3)]:
         for keepdims in (False, True):
             check(k, "sum", dtype, normal(shape, dtype), axes=axes, keepdims=keepdims, room=4)
 

@@ -16,6 +16,7 @@ from .gpu import Gpu, ceil_div, dense
 
 I64 = np.dtype("int64")
 BAND = 64  # rows that one thread adds, in a sum down columns
+PIECE, _TEAM = 4096, 256  # values that one team adds, in a sum along rows, and its threads
 _ON_HOST = (1, 3)  # DLPack's codes for plain and for pinned host memory
 
 
@@ -84,18 +85,26 @@ class BasicCudaKernels(ArrayKernels):
             return self._trivial(x, axes, keepdims)
         if x.dtype.kind != "f":
             return super().sum(x, axes=axes, keepdims=keepdims)
+        parts = self._partial_sums(x, axes)
+        # CuPy's fast path needs the input in the dtype of the sum.
+        total = super().sum(self.widen(x), axes=axes) if parts is None else self.sum(parts, axes=(1,))
+        return self.cast_like(total, x).reshape(_reduced(x.shape, axes, keepdims))
+
+    def _partial_sums(self, x: Array, axes: Axes) -> Array | None:
+        """A long sum's parts, along axis 1, or None. CuPy would give all of it to one block: slow, and it drifts."""
+        gpu, length = self._gpu, math.prod(x.shape[axis] for axis in axes)
         span = range(min(axes), max(axes) + 1)
-        outer, rows, inner = around(x.shape, span)
-        if len(span) == len(axes) and rows > BAND and inner > 1:
-            # CuPy would give a few blocks the whole height of the columns, which is every bias's gradient.
-            bands = self._gpu.empty((outer, ceil_div(rows, BAND), inner), wide(x.dtype))
-            self._gpu.for_each(
-                "layers.sum_bands", x.dtype, bands.size, bands, dense(x), outer, rows, inner, BAND, each=1
-            )
-            total = self.sum(bands, axes=(1,)).reshape(_reduced(x.shape, axes, keepdims))
-        else:
-            total = super().sum(self.widen(x), axes=axes, keepdims=keepdims)  # CuPy's fast sum needs equal dtypes
-        return self.cast_like(total, x)
+        outer, _, inner = around(x.shape, span)
+        if length > BAND and len(span) == len(axes) and inner > 1:
+            parts = gpu.empty((outer, ceil_div(length, BAND), inner), wide(x.dtype))
+            gpu.for_each("layers.sum_bands", x.dtype, parts.size, parts, dense(x), outer, length, inner, BAND, each=1)
+            return parts
+        if length > PIECE:
+            rows = dense(x.transpose(*(axis for axis in range(x.ndim) if axis not in axes), *axes))
+            parts = gpu.empty((x.size // length, ceil_div(length, PIECE)), wide(x.dtype))
+            gpu.in_teams("layers.sum_pieces", x.dtype, parts.size, _TEAM, parts, rows, length, PIECE, parts.size, _TEAM)
+            return parts
+        return None
 
     def max(self, x: Array, *, axes: Axes, keepdims: bool = False) -> Array:
         return super().max(x, axes=axes, keepdims=keepdims) if axes and x.size else self._trivial(x, axes, keepdims)

@@ -1,4 +1,4 @@
-// Softmax, cross entropy and layer norm along the rows of a matrix, and sums down its columns.
+// Softmax, cross entropy and layer norm along the rows of a matrix, and long sums.
 
 #include "common.cuh"
 
@@ -51,42 +51,57 @@ struct Row {
 template <class T> struct Normalizer {
     typedef Wide<T> W;
     static constexpr int AT_ONCE = 4;  // loads in flight
-    W shift, total;
+    W shift;
+    W top, rest;  // this thread's greatest exp(x - shift), and the sum of its others
 
     static INLINE W shift_for(W peak) { return peak == minus_infinity<W>() ? W(0) : peak; }
 
-    // One pass: a thread rescales its sum as its peak rises. A NaN reaches the total through exp.
+    // One pass: a thread rescales its sum as its peak rises. A NaN is never a peak, and reaches the sum through exp.
     INLINE Normalizer(const T* x, const Row& row) {
         W peak = minus_infinity<W>(), sum = 0;
         for (i64 first = row.member; first < row.n; first += AT_ONCE * row.team) {
-            W values[AT_ONCE], old_peak = peak;
+            W beaten[AT_ONCE], old_peak = peak;
 #pragma unroll
             for (int j = 0; j < AT_ONCE; ++j) {
                 i64 column = first + j * row.team;
-                values[j] = column < row.n ? widen(x[row.start + column]) : minus_infinity<W>();
-                peak = fmax(peak, values[j]);
+                W value = column < row.n ? widen(x[row.start + column]) : minus_infinity<W>();
+                beaten[j] = value > peak ? peak : value;
+                peak = fmax(peak, value);
             }
             sum *= exp(old_peak - shift_for(peak));
 #pragma unroll
-            for (int j = 0; j < AT_ONCE; ++j) sum += exp(values[j] - shift_for(peak));
+            for (int j = 0; j < AT_ONCE; ++j) sum += exp(beaten[j] - shift_for(peak));
         }
         shift = shift_for(row.peak(peak));
-        total = row.sum(sum * exp(peak - shift));
-        if (total == W(0)) total = 1;
+        top = exp(peak - shift);
+        rest = sum * top;
     }
 
-    INLINE W probability(T x) const { return exp(widen(x) - shift) / total; }
+    INLINE W total(const Row& row) const {
+        W sum = row.sum(top + rest);
+        return sum == W(0) ? W(1) : sum;
+    }
+
+    // The peak's own 1 is kept apart, so that the small rest of a confident row isn't rounded away.
+    INLINE W log_total(const Row& row) const {
+        W ties = row.sum(floor(top));
+        W excess = row.sum(rest + (top - floor(top)));
+        return log1p(ties > W(1) ? excess + (ties - W(1)) : excess);
+    }
+
+    INLINE W shifted(T x) const { return widen(x) - shift; }
 };
 
 template <class T> INLINE void softmax(T* __restrict__ y, const T* __restrict__ x, const Row& row) {
     Normalizer<T> normalizer(x, row);
-    FOR_ROW(i, row) y[i] = T(normalizer.probability(x[i]));
+    Wide<T> total = normalizer.total(row);
+    FOR_ROW(i, row) y[i] = T(exp(normalizer.shifted(x[i])) / total);
 }
 
 template <class T> INLINE void log_softmax(T* __restrict__ y, const T* __restrict__ x, const Row& row) {
     Normalizer<T> normalizer(x, row);
-    Wide<T> log_total = log(normalizer.total);
-    FOR_ROW(i, row) y[i] = T(widen(x[i]) - normalizer.shift - log_total);
+    Wide<T> log_total = normalizer.log_total(row);
+    FOR_ROW(i, row) y[i] = T(normalizer.shifted(x[i]) - log_total);
 }
 
 template <class T> INLINE void softmax_backward(T* __restrict__ out, const T* g, const T* y, const Row& row) {
@@ -110,20 +125,20 @@ template <class T> INLINE void log_softmax_backward(T* __restrict__ out, const T
 
 template <class T> INLINE void cross_entropy(Wide<T>* losses, const T* logits, const i64* labels, const Row& row) {
     Normalizer<T> normalizer(logits, row);
-    if (row.leads()) {
-        losses[row.number] = log(normalizer.total) - (widen(logits[row.start + labels[row.number]]) - normalizer.shift);
-    }
+    Wide<T> log_total = normalizer.log_total(row);
+    if (row.leads()) losses[row.number] = log_total - normalizer.shifted(logits[row.start + labels[row.number]]);
 }
 
 template <class T>
 INLINE void cross_entropy_backward(T* __restrict__ out, const Wide<T>* gs, const T* __restrict__ logits,
                                    const i64* labels, const Row& row) {
     Normalizer<T> normalizer(logits, row);
+    Wide<T> total = normalizer.total(row);
     if (row.n == 0) return;
     Wide<T> g = gs[row.number];
     i64 picked = row.start + labels[row.number];
 #pragma unroll 4
-    FOR_ROW(i, row) out[i] = T(chain(g, normalizer.probability(logits[i])) - (i == picked ? g : 0));
+    FOR_ROW(i, row) out[i] = T(chain(g, exp(normalizer.shifted(logits[i])) / total) - (i == picked ? g : 0));
 }
 
 template <class W> struct Moments {
@@ -176,6 +191,18 @@ INLINE void layer_norm_backward(T* __restrict__ out, Wide<T>* saved, const T* g,
     }
 }
 
+// Sums each row of n values in pieces of `span`, one for each team.
+template <class T> INLINE void sum_pieces(Wide<T>* sums, const T* x, i64 n, i64 span, Row piece) {
+    i64 per_row = (n + span - 1) / span, first = piece.number % per_row * span;
+    piece.start = piece.number / per_row * n + first;
+    piece.n = lesser(piece.n, n - first);
+    Wide<T> total = 0;
+#pragma unroll 4
+    FOR_ROW(i, piece) total += widen(x[i]);
+    total = piece.sum(total);
+    if (piece.leads()) sums[piece.number] = total;
+}
+
 // Sums `term(row, offset)` down the columns of (outer, rows, n), a band of rows at a time, into (outer, bands, n).
 template <class W, class Term> INLINE void sum_bands(W* sums, i64 outer, i64 rows, i64 n, i64 band, Term term) {
     i64 bands = (rows + band - 1) / band;
@@ -214,6 +241,9 @@ template <class W, class Term> INLINE void sum_bands(W* sums, i64 outer, i64 row
         sum_bands(sums, 1, rows, n, band, [=](i64 row, i64 i) {                                                      \
             return widen(g[i]) * Moments<Wide<T>>{saved[2 * row], saved[2 * row + 1]}.standardize(x[i]);             \
         });                                                                                                          \
+    }                                                                                                                \
+    KERNEL sum_pieces_##T(Wide<T>* sums, const T* x, i64 n, i64 span, i64 pieces, i64 team) {                        \
+        sum_pieces(sums, x, n, span, Row(pieces, span, team));                                                       \
     }                                                                                                                \
     KERNEL sum_bands_##T(Wide<T>* sums, const T* x, i64 outer, i64 rows, i64 n, i64 band) {                          \
         sum_bands(sums, outer, rows, n, band, [=](i64, i64 i) { return widen(x[i]); });                              \
