@@ -95,7 +95,9 @@ squeeze(self: <~N~>, axis: Axis) -> <~~>
 narrow(self: <~N~>, axis: Axis, start: int, n: K) -> <~K~>
 pad(self: <~N~>, before: int, after: int, axis: Axis = -1, value: Real = 0) -> <~Any~>
 """),
-    *each("tril triu", "OP(self: <*Ts, A, B>, diagonal: int = 0) -> <S>\nOP(self: <int, ...>, diagonal: int = 0) -> <S>"),
+    *each(
+        "tril triu", "OP(self: <*Ts, A, B>, diagonal: int = 0) -> <S>\nOP(self: <int, ...>, diagonal: int = 0) -> <S>"
+    ),
     *_permutes(),
     *_transposes(),
     *_subscripts(),

@@ -19,7 +19,9 @@ def _reduction(names: str, dtype: str, options: str = "", tape: str = "") -> lis
     ]
     for rank in (5, 6):
         for count in range(1, rank + 1):
-            forms.append((listed(DIMS[:rank]), f"tuple[{listed(['AnyAxis'] * count)}]", listed(["Any"] * (rank - count))))
+            forms.append(
+                (listed(DIMS[:rank]), f"tuple[{listed(['AnyAxis'] * count)}]", listed(["Any"] * (rank - count)))
+            )
     table = (f"OP(self: <{shape}: {dtype}>, axis: {axis}{options}) -> <{kept}{tape}>" for shape, axis, kept in forms)
     return each(names, "\n".join(table))
 

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
+from mypy.errors import ErrorInfo
 from mypy.nodes import Expression, LambdaExpr
 from mypy.types import (
     AnyType,
@@ -30,6 +31,7 @@ from .results import Result, deliver, merge
 from .site import Outcome
 from .symbols import Undecided
 from .tensors import (
+    MODULE,
     TENSOR,
     UNKNOWN,
     as_base,
@@ -52,7 +54,11 @@ MISTAKES = (ShapeError, DtypeError, DeviceError, TapeError, IndexError)
 
 
 class Mistake(Exception):
-    """A call is wrong, and this is why."""
+    """A call is rejected, with a message or with some of mypy's own errors."""
+
+    def __init__(self, message: str = "", errors: Sequence[ErrorInfo] = (), is_proven: bool = False) -> None:
+        super().__init__(message)
+        self.errors, self.is_proven = list(errors), is_proven
 
 
 class Call:
@@ -61,10 +67,12 @@ class Call:
     def __init__(self, history: History) -> None:
         self.history = history
         self.site = site = history.site
-        self.owner, self.sources = site.operands()
-        self.receiver = site.receiver and history.current(self.owner, site.receiver)
+        owner, self.sources = site.operands()
+        self.receiver = site.receiver and history.current(owner, site.receiver)
         self.inferred = [Outcome(UNKNOWN, []) if isinstance(arg, LambdaExpr) else site.infer(arg) for arg in site.args]
         self.types = [history.current(source, arg.type) for source, arg in zip(self.sources, self.inferred)]
+        #: Which operands the declared signatures get by their types. A literal or a lambda needs their context.
+        self.settled = [mentions(t, TENSOR, MODULE) or (site.is_constructor and is_a(t, SIZE)) for t in self.types]
 
     @property
     def operands(self) -> list[ProperType]:
@@ -72,14 +80,14 @@ class Call:
 
     def report_operands(self) -> None:
         """Passes on the mistakes inside the operands, since mypy won't look at them again."""
-        for arg in self.inferred:
-            if not self.site.is_binary and mentions(arg.type, TENSOR):
+        for arg, settled in zip(self.inferred, self.settled):
+            if settled and not self.site.is_binary:
                 self.site.report(arg.errors)
 
     def declared(self, change: Callable[[Type], Type] = get_proper_type, in_context: bool = True) -> Outcome:
         """The outcome if the tensors, and the layer, have their types as inferred and then changed."""
         args: list[Expression | Type] = [
-            change(type_) if mentions(type_, TENSOR) else arg for arg, type_ in zip(self.site.args, self.types)
+            change(type_) if settled else arg for arg, type_, settled in zip(self.site.args, self.types, self.settled)
         ]
         return self.site.declared(self.receiver and change(self.receiver), args, in_context)
 
@@ -88,7 +96,7 @@ class Call:
         yield self.declared(change)
         if any(mentions(type_, SIZE) for type_ in self.operands):
             yield self.declared(as_declared)
-        if not any(arg.errors for arg in self.inferred if mentions(arg.type, TENSOR)):
+        if not any(arg.errors for arg, settled in zip(self.inferred, self.settled) if settled):
             # An operand's type can depend on what is expected of it, as that of `dev.zeros((2, 3))` does.
             yield self.site.declared(self.site.receiver, self.site.args)
         if self.site.expected is not None:
@@ -122,28 +130,44 @@ class OpCall(Call):
         if site.is_binary and not _is_operand(self.types[0]):
             return None
         site.retract_invalid_self()
+        if any(arg.errors for arg in self.inferred) and self.declared().errors:
+            # An error inside an argument would fail every overload.
+            self.settled = [settled or bool(arg.errors) for settled, arg in zip(self.settled, self.inferred)]
         self.report_operands()
         if any(map(is_spoiled, self.operands)):
             return self._after_mistake()
         try:
             declared, result = self._judge()
         except Mistake as mistake:
+            if not mistake.is_proven and self._may_be_reflected():
+                return None
+            site.report(mistake.errors)
             if str(mistake):
-                site.fail(re.sub(r"\b(\w+)=\1\b(?![-+*])", r"\1", str(mistake)))
+                site.fail(str(mistake))
             return self._after_mistake()
         return deliver(self.history, declared, merge(declared, result, Writer(site.instance)))
 
+    def _may_be_reflected(self) -> bool:
+        other = self.types[0] if self.site.name == "__rshift__" and self.site.is_binary else None
+        return isinstance(other, Instance) and other.type.has_readable_member("__rrshift__")
+
     def _after_mistake(self) -> ProperType:
+        if self._op == ">>":
+            chain = self._loosely(in_full=True)
+            return UNKNOWN if chain.errors else chain.type
+        if self.site.is_constructor:
+            return self.declared(in_context=False).type
         if self.site.name in ("item", "tolist", "numpy"):
             fallback = self.site.instance("builtins.float") if self.site.name == "item" else UNKNOWN
             return self.site.expected if isinstance(self.site.expected, Instance) else fallback
         return self.spoiled_result()
 
     def _judge(self) -> tuple[ProperType, Result]:
+        change: Callable[[Type], Type] = get_proper_type
         try:
-            result, change = self._ruled(), get_proper_type
+            result = self._ruled()
         except Undecided:
-            result, change = None, forgotten
+            result, change = None, _without_sizes
         failures = []
         for outcome in self.attempts(change):
             if not outcome.errors:
@@ -155,17 +179,32 @@ class OpCall(Call):
             raise Mistake(_with_hint(str(error))) from None
         except Undecided as undecided:
             if str(undecided):
-                raise Mistake(f"{self.site.name.strip('_')}: {undecided}") from None
-        if result is not None and not (outcome := self.declared(_without_shapes, in_context=False)).errors:
+                raise Mistake(f"{self._op}: {undecided}") from None
+        if result is not None and not (outcome := self._loosely()).errors:
             return outcome.type, result
         tapes = {tape.name for tape in self._tapes() if isinstance(tape, TypeVarType)}
         if len(tapes) > 1:
             raise Mistake(
-                f"{self.site.name.strip('_')}: the tapes {' and '.join(sorted(tapes))} may differ, so the result's "
+                f"{self._op}: the tapes {' and '.join(sorted(tapes))} may differ, so the result's "
                 "has no type; give both operands one tape variable, or detach() one"
             )
-        self.site.report([error for error in failures[-1].errors if error.severity == "error"][:1])
-        raise Mistake
+        raise Mistake(errors=[error for error in failures[-1].errors if error.severity == "error"][:1])
+
+    @property
+    def _op(self) -> str:
+        name = self.site.name
+        if name == "__call__" and isinstance(self.receiver, Instance):
+            return self.receiver.type.name
+        return ">>" if name.endswith("rshift__") else name.strip("_")
+
+    def _loosely(self, in_full: bool = False) -> Outcome:
+        """The outcome without the dims that the rule has compared, or for a chain `in_full` without any fit."""
+        if self._op != ">>" or not self.receiver:
+            return self.declared(_without_shapes, in_context=False)
+        left, right = (self.receiver, self.types[0])[:: -1 if self.site.name == "__rrshift__" else 1]
+        pair = left, _taking_any(right, ("In", "D", "E") if in_full else ("In",))
+        receiver, other = pair[:: -1 if self.site.name == "__rrshift__" else 1]
+        return self.site.declared(receiver, [other], in_context=False)
 
     def _tapes(self) -> list[ProperType]:
         tensors = [as_tensor(instance) for type_ in self.operands for instance in instances(type_)]
@@ -180,7 +219,7 @@ class OpCall(Call):
             readers = [Reader(spread=spread, varied=self.history.module.varied) for spread in (1, 0, 2, 3, 4, 5)]
             messages = list(map(self._message, readers if reader.met_variadic else readers[:1]))
             if all(messages):
-                raise Mistake(messages[0] if reader.met_variadic else str(error)) from None
+                raise Mistake(messages[0] if reader.met_variadic else str(error), is_proven=True) from None
             if reader.met_variadic:
                 raise Undecided from None
             return self._run(readers[0])
@@ -224,13 +263,28 @@ def _is_operand(type_: ProperType) -> bool:
     return (
         isinstance(type_, AnyType)
         or any(as_base(type_, name) for name in (TENSOR, "builtins.int", "builtins.float"))
-        or mentions(type_, "tydiff.nn.module.Module")
+        or mentions(type_, MODULE)
         or (not isinstance(type_, Instance) and not mentions(type_, "builtins.object"))
     )
 
 
+def _without_sizes(type_: Type) -> Type:
+    """Through a computed dim a tensor can match the wrong overload, whose result would then hold the wrong size."""
+    return forgotten(type_) if mentions(type_, TENSOR) else type_
+
+
 def _without_shapes(type_: Type) -> Type:
     return rewrite(type_, lambda instance: with_shape(tensor, UNKNOWN) if (tensor := as_tensor(instance)) else None)
+
+
+def _taking_any(layer: ProperType, parameters: Sequence[str]) -> ProperType:
+    """A layer as the most general built-in class that has an `In`, with Any for some of its parameters."""
+    for base in reversed(layer.type.mro) if isinstance(layer, Instance) else ():
+        names = [variable.name for variable in base.defn.type_vars]
+        is_kind = "In" in names and base.module_name.startswith("tydiff.nn.") and not base.name.startswith("_")
+        if is_kind and (kind := as_base(layer, base.fullname)):
+            return kind.copy_modified(args=[UNKNOWN if n in parameters else arg for n, arg in zip(names, kind.args)])
+    return layer
 
 
 def _with_hint(message: str) -> str:

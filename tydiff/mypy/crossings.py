@@ -13,8 +13,8 @@ from ..shapes import name_of, show
 from .calls import Call
 from .dims import ADD, MUL, SIZE, Reader, Writer, is_a, is_lenient
 from .results import deliver, is_same_formula
-from .symbols import computed, is_known
-from .tensors import TENSOR, as_declared, as_tensor, dims_of, is_spoiled, mentions, rewrite, spoiled, with_dims
+from .symbols import computed, is_equal, is_known
+from .tensors import TENSOR, as_tensor, dims_of, is_spoiled, mentions, rewrite, spoiled, with_dims
 
 
 class Crossing(Call):
@@ -22,9 +22,10 @@ class Crossing(Call):
         """The result's type, or None to leave the call to mypy."""
         site = self.site
         is_after_mistake = any(map(is_spoiled, self.types))
-        if not is_after_mistake and not any(mentions(t, TENSOR) and mentions(t, SIZE, MUL, ADD) for t in self.types):
-            if all(now == before.type for now, before in zip(self.types, self.inferred)):
-                return None
+        is_computed = any(mentions(type_, TENSOR) and mentions(type_, SIZE, MUL, ADD) for type_ in self.types)
+        is_rebound = any(as_tensor(now) and now != seen.type for now, seen in zip(self.types, self.inferred))
+        if not (is_after_mistake or is_computed or is_rebound):
+            return None
         with site.checker.msg.filter_errors():
             callee = get_proper_type(site.callee(site.receiver))
         pairs = list(self._pairs(callee)) if isinstance(callee, CallableType) else []
@@ -82,7 +83,7 @@ class Crossing(Call):
             for _, wanted, given in pairs
             for ours, theirs in _aligned(given, wanted)
             if is_a(get_proper_type(ours), SIZE) and isinstance(get_proper_type(theirs), Instance)
-            if name_of(dim := reader.dim(theirs)) and not is_known(dim) and not reader.dim(ours) == dim
+            if name_of(dim := reader.dim(theirs)) and not is_known(dim) and not is_equal(reader.dim(ours), dim)
         }
         unknown = Writer(self.site.instance).dim(computed(None))
         return rewrite(
@@ -110,9 +111,11 @@ def _bind(pairs: list[tuple[int, Instance, Instance]], own: set[TypeVarId]) -> d
     bound: dict[TypeVarId, Type] = {}
     for _, wanted, given in pairs:
         for ours, theirs in _aligned(given, wanted):
-            if isinstance(theirs := get_proper_type(theirs), TypeVarType) and theirs.id in own:
-                if theirs.id not in bound or (is_lenient(bound[theirs.id]) and not is_lenient(ours)):
-                    bound[theirs.id] = ours
+            variable = get_proper_type(theirs)
+            if not isinstance(variable, TypeVarType) or variable.id not in own:
+                continue
+            if variable.id not in bound or (is_lenient(bound[variable.id]) and not is_lenient(ours)):
+                bound[variable.id] = ours
     return bound
 
 

@@ -1,7 +1,7 @@
 """From the types of dims and shapes to what the shape rules take, and back.
 
-A dim that the plugin computes is written `Size[...]`. mypy holds that type equal to every dim, as it does the `Any` that
-stands there without the plugin, so no correct program is lost. The plugin reads what is inside, and does the checking.
+A dim that the plugin computes is written `Size[...]`. mypy holds that type equal to every dim, as it does the `Any`
+that stands there without the plugin, so no correct program is lost. The plugin reads what is inside, and checks that.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Where a variable's value came from, and which annotations a value goes on to meet.
 
 Without the plugin a computed dim is `Any`, so `h = h.max_pool2d(2)` passes, and the type that mypy holds for `h` then
-says nothing about its size. mypy also has no hook at a `return` or an assignment. So this reads a function's statements.
+says nothing about its size. mypy also has no hook at a `return` or an assignment. So this reads the statements.
 """
 
 from __future__ import annotations

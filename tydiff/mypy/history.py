@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
+from operator import add, floordiv, mul, sub
 
 from mypy import nodes
 from mypy.literals import literal_hash
 from mypy.nodes import Expression, FuncDef, MypyFile, NameExpr, Var
 from mypy.server.subexpr import get_subexpressions
-from mypy.types import Instance, ProperType, TupleType, Type, get_proper_type
+from mypy.types import Instance, LiteralType, ProperType, TupleType, Type, find_unpack_in_list, get_proper_type
 
-from .dims import DIM, SIZE, is_a, is_lenient
+from .dims import DIM, SIZE, Reader, is_a, is_lenient, literal
 from .flow import Flow, Source
 from .site import Site
-from .tensors import TENSOR, UNKNOWN, as_tensor, dims_of, forgotten, is_spoiled, mentions, with_dims, with_shape
+from .symbols import is_known
+from .tensors import (
+    TENSOR,
+    UNKNOWN,
+    as_base,
+    as_tensor,
+    dims_of,
+    forgotten,
+    is_spoiled,
+    mentions,
+    with_dims,
+    with_shape,
+)
+
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {"+": add, "-": sub, "*": mul, "//": floordiv}
 
 
 class Module:
@@ -66,11 +82,26 @@ class History:
 
     def definition(self, expression: Expression) -> Expression:
         """The expression that gave a variable its value, or else the expression itself."""
-        if isinstance(expression, NameExpr) and (flow := self._home(expression)):
-            assignment = flow.reaching(expression)
+        if isinstance(expression, NameExpr):
+            assignment = self.flow.reaching(expression)
             if assignment and assignment.source and not assignment.source.path:
                 return assignment.source.expression
         return expression
+
+    def constant(self, expression: Expression) -> int | None:
+        """The value of arithmetic on literals and `Const` dims, such as `16 * 5 * 5` or `width // heads`."""
+        expression = self.definition(expression)
+        if not isinstance(expression, nodes.OpExpr) or expression.op not in _ARITHMETIC:
+            return None
+        values = []
+        for side in (expression.left, expression.right):
+            type_ = self.site.type_of(side)
+            size = Reader().dim(self.current(side, type_)) if type_ else None
+            values.append(int(size) if size is not None and is_known(size) else self.constant(side))
+        left, right = values
+        if left is None or right is None or (right == 0 and expression.op == "//"):
+            return None
+        return _ARITHMETIC[expression.op](left, right)
 
     def current(self, expression: Expression | None, seen: Type) -> ProperType:
         """The type of an operand, with only such computed dims as must still be true of its value.
@@ -78,32 +109,43 @@ class History:
         All of them pass for each other, so a list or a variable may hold a tensor of another size than it began with.
         """
         seen = get_proper_type(seen)
+        if is_a(seen, "builtins.int") and expression and (value := self.constant(expression)) is not None:
+            return self.site.instance(SIZE, LiteralType(value, seen.copy_modified(last_known_value=None)))
         if isinstance(expression, NameExpr) and isinstance(expression.node, Var):
             return self._variable(expression, seen)
         if isinstance(expression, nodes.TupleExpr) and isinstance(seen, TupleType):
             if len(seen.items) == len(expression.items):
                 return seen.copy_modified(items=list(map(self.current, expression.items, seen.items)))
-        elif self._is_fresh(expression):
+        elif isinstance(expression, nodes.IndexExpr) and (base := self.site.type_of(expression.base)):
+            if as_tensor(base):
+                return seen
+            place, now = literal(self.site.type_of(expression.index) or UNKNOWN), self.current(expression.base, base)
+            if (
+                isinstance(now, TupleType)
+                and find_unpack_in_list(now.items) is None
+                and type(place) is int
+                and now != base
+            ):
+                return get_proper_type(now.items[place]) if -len(now.items) <= place < len(now.items) else seen
+            if isinstance(now, TupleType):
+                return seen if now == base else UNKNOWN
+        elif isinstance(expression, nodes.MemberExpr):
+            owner = self.site.type_of(expression.expr)
+            if expression.name == "shape" and is_a(owner, TENSOR):
+                return get_proper_type((as_tensor(self.current(expression.expr, owner)) or owner).args[0])
+            if expression.kind == nodes.GDEF or not mentions(seen, TENSOR):
+                return seen
+        elif isinstance(expression, nodes.OpExpr | nodes.ComparisonExpr | nodes.UnaryExpr) or self._is_call(expression):
             return seen
         return forgotten(seen)
 
-    def _is_fresh(self, expression: Expression | None) -> bool:
-        """Whether the plugin, or a function's signature, gave the expression its type."""
-        if isinstance(expression, nodes.CallExpr):
-            callee = expression.callee
-            owner = self.site.type_of(callee.expr) if isinstance(callee, nodes.MemberExpr) else None
-            return not (isinstance(owner, Instance) and owner.type.module_name in ("builtins", "collections"))
-        if isinstance(expression, nodes.IndexExpr):
-            base = self.site.type_of(expression.base)
-            if isinstance(base, TupleType):
-                return self.current(expression.base, base) == base
-            return as_tensor(base) is not None
-        if isinstance(expression, nodes.MemberExpr):
-            owner = self.site.type_of(expression.expr)
-            if owner and expression.name == "shape":
-                return self.current(expression.expr, owner) == owner
-            return expression.kind == nodes.GDEF
-        return isinstance(expression, nodes.OpExpr | nodes.ComparisonExpr | nodes.UnaryExpr)
+    def _is_call(self, expression: Expression | None) -> bool:
+        """Whether it is a call, other than one such as `parts.pop()`."""
+        if not isinstance(expression, nodes.CallExpr):
+            return False
+        callee = expression.callee
+        owner = self.site.type_of(callee.expr) if isinstance(callee, nodes.MemberExpr) else None
+        return not (isinstance(owner, Instance) and owner.type.module_name in ("builtins", "collections"))
 
     def _home(self, name: NameExpr) -> Flow | None:
         flows = [self.flow, *map(self.module.flow, self.site.scopes[1:])]
@@ -116,10 +158,11 @@ class History:
         assignments = flow.assignments[name.node]
         if len(assignments) == 1:
             source = assignments[0].source
-            if not mentions(seen, SIZE):
-                return seen
-            value = source and source.expression is not name and self._value(source)
-            return value if value and _alike(value, seen) else forgotten(seen)
+            value = self._value(source) if source and (flow is not self.flow or flow.reaching(name)) else None
+            if is_a(seen, TENSOR) and is_a(value, TENSOR):
+                return _refined(seen, value) if isinstance(name.node, Var) and name.node.is_inferred else seen
+            is_dim = value and is_lenient(value) and as_base(seen, "builtins.int")
+            return value if value and (is_dim or forgotten(value) == forgotten(seen)) else forgotten(seen)
         if not is_a(seen, TENSOR):
             return forgotten(seen)
         reaching = flow.reaching(name) if flow is self.flow else None
@@ -127,26 +170,25 @@ class History:
             return _refined(seen, value)
         result = forgotten(seen)
         for assignment in assignments:
-            if assignment.source and is_a(value := self._recorded(assignment.source), TENSOR):
+            if assignment.source and is_a(value := self._value(assignment.source, traced=False), TENSOR):
                 assert isinstance(result, Instance)
                 result = forgotten(_refined(result, value))
         return result
 
-    def _recorded(self, source: Source) -> ProperType | None:
+    def _value(self, source: Source, traced: bool = True) -> ProperType | None:
+        """The type of what was assigned. Tracing it further back ends only where assignments precede their uses."""
         value = get_proper_type(self.module.precise.get(source.expression)) or self.site.type_of(source.expression)
+        if value and traced:
+            value = self.current(source.expression, value)
         for place in source.path:
-            if not isinstance(value, TupleType) or place >= len(value.items):
+            if (
+                not isinstance(value, TupleType)
+                or place >= len(value.items)
+                or find_unpack_in_list(value.items) is not None
+            ):
                 return None
             value = get_proper_type(value.items[place])
         return value
-
-    def _value(self, source: Source) -> ProperType | None:
-        value = self._recorded(source)
-        return value and self.current(source.expression, value)
-
-
-def _alike(a: ProperType, b: ProperType) -> bool:
-    return forgotten(a) == forgotten(b)
 
 
 def _refined(variable: Instance, value: Instance) -> Instance:

@@ -22,20 +22,20 @@ from mypy.plugin import (
     Plugin,
     ReportConfigContext,
 )
-from mypy.types import CallableType, FunctionLike, Instance, ProperType, Type, get_proper_type
+from mypy.types import CallableType, FunctionLike, ProperType, Type, get_proper_type
 
-from . import movement  # noqa: F401
+from . import images, movement  # noqa: F401  (they add to RULES)
+from .arithmetic import OPERATORS, combine
 from .calls import OpCall, Rule
 from .crossings import Crossing
-from .dims import ADD, DIM, MUL, is_a
+from .dims import DIM
 from .history import History, Module
+from .layers import layer_rule
 from .ops import RULES
-from .results import is_same_formula
 from .site import Site
 from .tensors import TENSOR, UNKNOWN, mentions
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_ARITHMETIC = ("__add__", "__radd__", "__mul__", "__rmul__")
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,19 @@ class TensorPlugin(Plugin):
         return self._signature_hook(fullname, self._function(fullname))
 
     def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
-        return self._signature_hook(fullname, self._method(fullname))
+        return None if fullname.endswith(".__init__") else self._signature_hook(fullname, self._method(fullname))
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         return self._finish if self._function(fullname) else None
 
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
+        # For a dim that is a type variable, mypy gives no class, and names the method as it does in messages.
         owner, _, name = fullname.rpartition(".")
-        if name in _ARITHMETIC and isinstance(info := self._lookup(owner), nodes.TypeInfo) and info.has_base(DIM):
-            return _adopt_expected
+        name = name.removesuffix(" of Dim")
+        if name in OPERATORS and (
+            not owner or (isinstance(i := self._lookup(owner), nodes.TypeInfo) and i.has_base(DIM))
+        ):
+            return functools.partial(combine, name)
         return self._finish if self._method(fullname) else None
 
     def _lookup(self, fullname: str) -> nodes.SymbolNode | None:
@@ -94,7 +98,7 @@ class TensorPlugin(Plugin):
         definer = info.get_containing_type_info(name) if isinstance(info, nodes.TypeInfo) else None
         if definer is None:
             return "@" in owner
-        if rule := RULES.get(f"{definer.fullname}.{name}"):
+        if rule := RULES.get(f"{definer.fullname}.{name}") or layer_rule(definer, name):
             return rule
         return definer.fullname != TENSOR and _takes_tensor(definer.names[name].node)
 
@@ -110,7 +114,7 @@ class TensorPlugin(Plugin):
         self._release()
         site = Site(ctx, name)
         result = None
-        if site.is_written and not site.checker.current_node_deferred:
+        if site.is_written and not site.checker.current_node_deferred and not site.ignores_other_errors:
             try:
                 history = History(site, self._module(site))
                 result = (Crossing(history) if isinstance(rule, bool) else OpCall(history, rule)).check()
@@ -161,11 +165,3 @@ def _accepting(signature: CallableType, result: Type | None) -> CallableType:
         variables=[],
         unpack_kwargs=False,
     )
-
-
-def _adopt_expected(ctx: MethodContext) -> Type:
-    """Makes `h * d` a `Mul[D, H]` where one is wanted."""
-    result, expected = get_proper_type(ctx.default_return_type), get_proper_type(ctx.api.type_context[-1])
-    if is_a(result, MUL, ADD) and isinstance(expected, Instance) and is_a(expected, MUL, ADD):
-        return expected if is_same_formula(result, expected) else result
-    return result

@@ -6,12 +6,10 @@ from typing import Any
 
 from ..shape_rules import movement, refusals
 from ..shape_rules.dims import as_dim, as_shape, axis_of, count, replaced
-from .ops import rule, together
+from .ops import FUNCTIONS, rule, together
 from .results import Result
-from .symbols import Undecided, computed, is_known, polynomial_of, resized
+from .symbols import Undecided, beside, computed, is_known, polynomial_of, resized
 from .values import Operand, Several, tensor
-
-MODULE = "tydiff.tensor"
 
 # More parts than this make a long type, and are never unpacked.
 _MOST_PARTS = 16
@@ -88,11 +86,8 @@ def _triangle(op: str, x: Operand, diagonal: object = 0) -> None:
 @rule("split")
 def _split(op: str, x: Operand, sizes: Any, axis: object = 0) -> Result:
     whole = x.shape[axis_of(op, x.shape, x.axis(axis))]
-
-    def part(dim: Any) -> Any:
-        return resized(dim) if type(dim) is type(whole) else dim
-
-    place, dims = movement.split(x.shape, tuple(map(part, sizes)) if isinstance(sizes, tuple) else part(sizes), axis)
+    given = tuple(beside(size, whole) for size in sizes) if isinstance(sizes, tuple) else beside(sizes, whole)
+    place, dims = movement.split(x.shape, given, axis)
     if not 0 < len(dims) <= _MOST_PARTS:
         return None
     return [replaced(x.shape, place, dim) for dim in (sizes if isinstance(sizes, tuple) else dims)]
@@ -106,14 +101,14 @@ def _parts(op: str, tensors: object) -> list[Operand]:
     return parts
 
 
-@rule("concat", MODULE)
+@rule("concat", FUNCTIONS)
 def _concat(op: str, tensors: object, axis: object = 0) -> Result:
     parts = _parts(op, tensors)
     place, shape = movement.concat([part.shape for part in parts], parts[0].axis(axis))
     return replaced(shape, place, computed(None)) if isinstance(tensors, Several) else shape
 
 
-@rule("stack", MODULE)
+@rule("stack", FUNCTIONS)
 def _stack(op: str, tensors: object, n: object, axis: object = 0) -> Result:
     parts = _parts(op, tensors)
     dim = as_dim(op, "n", n)
@@ -147,7 +142,7 @@ def _sliced(dim: int, part: slice) -> int:
     step = 1 if part.step is None else part.step
     if step == -1 and len(bounds) == 1:
         return +dim
-    start, stop = _place(dim, part.start, 0), _place(dim, part.stop, dim)
+    start, stop = _place(dim, beside(part.start, dim), 0), _place(dim, beside(part.stop, dim), dim)
     length = stop - start
     # `x[2:]` takes it that the axis is long enough to have a rest; `x[:2]` can't, as its size would be a guess.
     is_rest = not is_known(length) and is_known(length - dim) and not length > dim

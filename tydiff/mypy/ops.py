@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, Index, f32, i64, plain
-from ..shape_rules import elementwise, indexing, losses, ordering, products, reduce, refusals
+from ..shape_rules import elementwise, indexing, losses, movement, ordering, products, reduce, refusals
 from ..shape_rules.dims import as_dim, as_shape, axis_of, product, replaced
 from ..shape_rules.kinds import BOOLEANS, Kind, require
 from ..shapes import Shape
 from .calls import Rule
 from .results import Indices, Result
 from .symbols import Undecided, is_known, resized
+from .tensors import TENSOR
 from .values import Operand, tensor
 
 _Rule = TypeVar("_Rule", bound=Rule)
@@ -22,7 +23,7 @@ _Rule = TypeVar("_Rule", bound=Rule)
 #: By the full name of a function, or of the class that defines a method and the method.
 RULES: dict[str, Rule] = {}
 
-TENSOR, DEVICE, LOSSES = "tydiff.tensor.Tensor", "tydiff.creation.Device", "tydiff.losses"
+FUNCTIONS, DEVICE, LOSSES = "tydiff.tensor", "tydiff.creation.Device", "tydiff.losses"
 
 
 def rule(names: str, owner: str = TENSOR, *extras: object) -> Callable[[_Rule], _Rule]:
@@ -74,7 +75,8 @@ def _clamp(op: str, x: Operand, low: object = None, high: object = None) -> None
 def _binary(op: str, kind: Kind, x: Operand, other: object) -> Result:
     x.require(op, kind)
     if not isinstance(other, Operand):
-        return x.holds(op, other)
+        x.holds(op, other)
+        return None
     together(op, x, other)
     return elementwise.binary(op, x.shape, other.shape)
 
@@ -89,7 +91,8 @@ def _power(op: str, x: Operand, other: object) -> Result:
 @rule("__eq__ __ne__ __lt__ __le__ __gt__ __ge__")
 def _compare(op: str, x: Operand, other: object) -> Result:
     if not isinstance(other, Operand):
-        return x.holds(op, other, exactly=False)
+        x.holds(op, other, exactly=False)
+        return None
     if not any(isinstance(a.dtype, Index) and b.dtype is i64 for a, b in ((x, other), (other, x))):
         x.share_dtype(op, other)
     x.share_device(op, other)
@@ -316,8 +319,8 @@ def _backward(op: str, x: Operand, keep: object = False) -> None:
         raise refusals.loss_untraced(x.untraced_tape)
 
 
-@rule("numpy tolist")
-@rule("tensor from_dlpack sample_indices arange permutation eye", DEVICE)
+@rule("numpy tolist detach leaky_trace trace to")
+@rule("from_dlpack sample_indices arange permutation eye", DEVICE)
 @rule("grad value_and_grad vjp jvp hvp", "tydiff.functional")
 def _as_declared(*_: object, **__: object) -> None:
     """Registered so that a mistake gives one error, and none after it."""
@@ -330,16 +333,27 @@ def _like(op: str, x: Operand, shape: object = None) -> None:
 
 
 @rule("zeros ones sample_normal sample_uniform", DEVICE)
-def _create(op: str, dev: object, shape: object, dtype: object = f32) -> None:
-    as_shape(op, shape)
+def _create(op: str, dev: object, shape: object, dtype: object = f32) -> Result:
     kind = plain(op, dtype)
     if op.startswith("sample"):
         require(op, kind, FLOATS)
+    return as_shape(op, shape)
+
+
+@rule("tensor", DEVICE)
+def _from_data(op: str, dev: object, data: object, shape: object = None, dtype: object = f32) -> None:
+    plain(op, dtype)
+    sizes = []
+    while isinstance(data, tuple) and data:
+        sizes.append(len(data))
+        data = data[0]
+    if shape is not None and isinstance(data, float | int):
+        movement.realize(op, tuple(sizes), tuple(map(resized, as_shape(op, shape))))
 
 
 @rule("full", DEVICE)
-def _full(op: str, dev: object, shape: object, value: object, dtype: object = f32) -> None:
-    _create(op, dev, shape, dtype)
+def _full(op: str, dev: object, shape: object, value: object, dtype: object = f32) -> Result:
+    return _create(op, dev, shape, dtype)
 
 
 def _reduced(shape: Shape, reduction: object) -> Result:
@@ -350,7 +364,7 @@ def _reduced(shape: Shape, reduction: object) -> Result:
 
 @rule("mse rmse mae huber smooth_l1 kl_div binary_cross_entropy soft_cross_entropy", LOSSES)
 def _pair_loss(op: str, *given: object, reduction: object = "mean", **named: object) -> Result:
-    operands = [*given, *(named[name] for name in sorted(named, key="target probabilities".split().__contains__))]
+    operands = [*given, *(named[name] for name in sorted(named, key=["target", "probabilities"].__contains__))]
     pair = [operand for operand in operands if isinstance(operand, Operand)]
     if len(pair) != 2:
         raise Undecided

@@ -14,8 +14,19 @@ from ..shape_rules.dims import differ, sizes_differ
 from ..shapes import Shape, name_of
 from .dims import ADD, MUL, SIZE, Reader, Writer, is_a, is_lenient
 from .history import History
-from .symbols import Symbol, Undecided, polynomial_of
-from .tensors import INDEX, TENSOR, as_declared, as_tensor, dims_of, mentions, spelled_out, with_dims, with_shape
+from .symbols import Symbol, Undecided, is_known, polynomial_of
+from .tensors import (
+    INDEX,
+    TENSOR,
+    as_declared,
+    as_tensor,
+    dims_of,
+    forgotten,
+    mentions,
+    spelled_out,
+    with_dims,
+    with_shape,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ def _better(declared: Type, ruled: Type) -> Type:
         return ruled
     reader = Reader()
     a, b = reader.dim(declared), reader.dim(ruled)
-    return ruled if differ(a, b) or (name_of(b) and not name_of(a)) else declared
+    return ruled if differ(a, b) or (name_of(b) and not name_of(a)) or (is_known(b) and not is_known(a)) else declared
 
 
 def deliver(history: History, declared: ProperType, result: ProperType) -> ProperType:
@@ -131,9 +142,8 @@ def _adopt_equal(result: Instance, wanted: Instance) -> Instance:
 def _adopt_asserted(result: Instance, wanted: Instance) -> Type:
     def choose(ours: Type, theirs: Type) -> Type:
         reader = Reader()
-        if isinstance(get_proper_type(theirs), AnyType) or (
-            is_lenient(ours) and reader.dim(ours) == reader.dim(theirs)
-        ):
+        is_equal = is_lenient(ours) and reader.dim(ours) == reader.dim(theirs)
+        if is_equal or is_lenient(theirs) or spelled_out(forgotten(ours)) == get_proper_type(theirs):
             return theirs
         return spelled_out(ours)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,13 @@ from mypy.plugin import FunctionSigContext, MethodSigContext
 from mypy.types import Instance, ProperType, Type, get_proper_type
 
 TENSOR_ERROR = ErrorCode("tensor", "Check the shapes, dtypes, devices and tapes of tensors", "tydiff")
+
+
+def instance(checker: TypeChecker, fullname: str, *args: Type) -> Instance:
+    module, _, name = fullname.rpartition(".")
+    info = checker.modules[module].names[name].node
+    assert isinstance(info, nodes.TypeInfo)
+    return Instance(info, args)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Site:
         self.node = node = ctx.context
         self.name = name
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
-        self.signature = ctx.default_signature
+        self.is_constructor = ctx.default_signature.is_type_obj()
         self.args = [arg for formal in ctx.args for arg in formal]
         self.kinds = [ARG_POS] * len(self.args)
         self.names: list[str | None] = [None] * len(self.args)
@@ -44,7 +52,7 @@ class Site:
         if isinstance(node, nodes.CallExpr) and all(arg in node.args for arg in self.args):
             self.args, self.kinds, self.names = node.args, node.arg_kinds, node.arg_names
             self.is_written = not any(kind.is_star() for kind in self.kinds)
-        self.is_binary = isinstance(node, nodes.OpExpr | nodes.ComparisonExpr)
+        self.is_binary = isinstance(node, nodes.OpExpr | nodes.ComparisonExpr) and name != "__contains__"
 
     def is_for(self, ctx: FunctionSigContext | MethodSigContext, name: str) -> bool:
         """Whether a hook's call is for this same callee. An operator may go on to its reflection."""
@@ -54,6 +62,13 @@ class Site:
     def scopes(self) -> list[FuncDef | MypyFile]:
         """The functions around the call, innermost first, and then the module."""
         return [*(s for s in reversed(self.checker.scope.stack) if isinstance(s, FuncDef)), self.checker.tree]
+
+    @property
+    def ignores_other_errors(self) -> bool:
+        """Whether its line has a `type: ignore[...]` that was written for mypy's own error, which must then come."""
+        errors = self.checker.errors
+        codes = errors.ignored_lines.get(errors.file, {}).get(self.node.line)
+        return bool(codes) and TENSOR_ERROR.code not in (codes or ())
 
     @property
     def visit(self) -> object:
@@ -90,10 +105,7 @@ class Site:
         return get_proper_type(self.checker.lookup_type(expression)) if self.checker.has_type(expression) else None
 
     def instance(self, fullname: str, *args: Type) -> Instance:
-        module, _, name = fullname.rpartition(".")
-        info = self.checker.modules[module].names[name].node
-        assert isinstance(info, nodes.TypeInfo)
-        return Instance(info, args)
+        return instance(self.checker, fullname, *args)
 
     def infer(self, expression: Expression) -> Outcome:
         with self.checker.msg.filter_errors(save_filtered_errors=True) as watcher:
@@ -128,6 +140,8 @@ class Site:
         )
 
     def fail(self, message: str) -> None:
+        # The run time writes `Batch=32`, which without a size would be `Batch=Batch`.
+        message = re.sub(r"\b(\w+)=\1\b(?![-+*])", r"\1", message)
         with self._heard():
             self.checker.fail(message, self.node, code=TENSOR_ERROR)
 
@@ -137,7 +151,7 @@ class Site:
 
     @contextmanager
     def _heard(self) -> Iterator[None]:
-        """Gets an operator's error past mypy's two watchers, which would try the reflected operator and then give Any."""
+        """Gets an operator's error past mypy's two watchers, which would try the reflection and then give Any."""
         watchers = self.checker.errors._watchers
         lifted = [watchers.pop() for _ in range(2 * self.is_binary)]
         try:

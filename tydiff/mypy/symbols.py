@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from mypy.types import Type
 
-from ..shapes import Computed, Dim
+from ..shapes import Computed, Dim, name_of
 from .polynomials import Polynomial
 
 
@@ -149,9 +149,19 @@ def is_known(dim: int) -> bool:
     return type(+dim) is int
 
 
+def is_equal(a: int, b: int) -> bool:
+    """Whether two sizes are known to be equal. If not, they needn't be known to differ."""
+    return a == b
+
+
 def resized(dim: Any) -> Any:
     """A dim that an op is given, which may share its name with an axis of another size: `Batch(2)` of `Batch(8)`."""
     return type(dim)(None, dim.written, lenient=True) if isinstance(dim, Symbol) and not is_known(dim) else dim
+
+
+def beside(dim: Any, *axes: int) -> Any:
+    """`resized`, only if it has the name of one of these axes. So `d` still splits `3 * d` into three."""
+    return resized(dim) if name_of(dim) and any(type(dim) is type(axis) for axis in axes) else dim
 
 
 def _combine(op: Callable[[Polynomial, Polynomial], Polynomial | None], a: object, b: object) -> int:

@@ -10,6 +10,7 @@ from mypy.types import AnyType, Instance, ProperType, TupleType, Type, TypeOfAny
 from .dims import SIZE, is_a
 
 TENSOR = "tydiff.tensor.Tensor"
+MODULE = "tydiff.nn.module.Module"
 INDEX = "tydiff.dtypes.Index"
 
 #: The one kind of Any that mypy neither reports under --disallow-any-expr nor finds ambiguous among overloads.
@@ -28,6 +29,16 @@ def as_base(type_: Type | None, fullname: str) -> Instance | None:
 
 def as_tensor(type_: Type | None) -> Instance | None:
     return as_base(type_, TENSOR)
+
+
+def parameters_of(layer: Instance) -> dict[str, Type]:
+    """The type arguments of a layer's built-in classes, by the names of their parameters."""
+    return {
+        variable.name: argument
+        for base in layer.type.mro
+        if base.module_name.startswith("tydiff.nn.")
+        for variable, argument in zip(base.defn.type_vars, map_instance_to_supertype(layer, base).args)
+    }
 
 
 def dims_of(tensor: Instance) -> list[Type] | None:

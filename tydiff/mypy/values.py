@@ -30,7 +30,7 @@ from ..shapes import Shape
 from .dims import DIM, Reader, is_a, literal
 from .history import History, made_dim
 from .symbols import Symbol, Undecided, Unnamed, resized
-from .tensors import INDEX, as_base, as_tensor
+from .tensors import INDEX, MODULE, UNKNOWN, as_base, as_tensor, parameters_of
 
 _KINDS = {"Float": dtypes.FLOATS, "Integer": dtypes.INTEGERS, "Number": dtypes.NUMBERS, "Bits": dtypes.BITS}
 
@@ -93,11 +93,14 @@ def read_dtype(type_: Type, reader: Reader) -> Any:
 class Operand:
     """A tensor. Its checks pass where the answer isn't known, unless the reader is strict."""
 
-    def __init__(self, tensor: Instance, reader: Reader) -> None:
+    def __init__(self, reader: Reader, shape: Type, dtype: Type, device: Type, tape: Type) -> None:
         self.reader, self.strict = reader, reader.strict
-        self._shape = reader.shape(tensor.args[0])
-        self.dtype = read_dtype(tensor.args[1], reader)
-        self.device, self.tape = map(get_proper_type, tensor.args[2:])
+        self._shape = reader.shape(shape)
+        self.dtype = read_dtype(dtype, reader)
+        self.device, self._tape = get_proper_type(device), get_proper_type(tape)
+
+    def __repr__(self) -> str:
+        return "a tensor"
 
     @property
     def shape(self) -> Shape:
@@ -117,9 +120,9 @@ class Operand:
     @property
     def untraced_tape(self) -> str | None:
         """What a message calls its tape, unless that may be an `OwnedTape`."""
-        if self.strict and isinstance(self.tape, TypeVarType):
-            return f"the tape {self.tape.name}, which may be NoneTape"
-        return "NoneTape" if is_a(self.tape, "tydiff.tape.NoneTape") else None
+        if self.strict and isinstance(self._tape, TypeVarType):
+            return f"the tape {self._tape.name}, which may be NoneTape"
+        return "NoneTape" if is_a(self._tape, "tydiff.tape.NoneTape") else None
 
     def axis(self, value: object) -> Any:
         """An axis, or a tuple of them, if the rules would say the same of it at run time."""
@@ -157,6 +160,29 @@ class Operand:
                 whole(op, value, self.dtype)
 
 
+class Network:
+    """A module, which may be a built-in layer or of one of their kinds."""
+
+    def __init__(self, layer: Instance, arguments: Arguments) -> None:
+        self.name = layer.type.name
+        self._kinds = {base.name for base in layer.type.mro if base.module_name.startswith("tydiff.nn.")}
+        self._types, self._arguments = parameters_of(layer), arguments
+        dtype, device = self._types.get("E"), self._types.get("D")
+        #: A tensor that stands for its parameters.
+        self.weights = dtype and device and Operand(arguments.reader, UNKNOWN, dtype, device, UNKNOWN)
+
+    def is_a(self, *kinds: str) -> bool:
+        return not self._kinds.isdisjoint(kinds)
+
+    def has(self, parameter: str) -> bool:
+        return parameter in self._types
+
+    def parameter(self, name: str) -> Any:
+        if name in ("In", "Out"):
+            return self._arguments.reader.dim(self._types[name])
+        return self._arguments.value(None, self._types[name])
+
+
 def _is_class(dim: Symbol) -> bool:
     """Whether its type is one class of dims, so that the run time sees the same name."""
     return not isinstance(dim, Unnamed) and isinstance(get_proper_type(dim.written), Instance)
@@ -174,8 +200,8 @@ class Arguments:
     def __init__(self, history: History, reader: Reader) -> None:
         self.history, self.reader = history, reader
 
-    def value(self, expression: Expression | None, type_: Type) -> Any:
-        """`type_` is the expression's current type."""
+    def value(self, expression: Expression | None, type_: Type, is_item: bool = False) -> Any:
+        """`type_` is the expression's current type. Inside a tuple or a slice, Any is taken for a dim."""
         type_ = get_proper_type(type_)
         if isinstance(expression, nodes.SliceExpr):
             parts = (expression.begin_index, expression.end_index, expression.stride)
@@ -185,18 +211,20 @@ class Arguments:
                 return tuple(map(self._part, expression.items))
         elif isinstance(expression, nodes.FloatExpr):
             return expression.value
-        value = self._by_type(type_)
+        value = Opaque(type_) if isinstance(type_, AnyType) and not is_item else self._by_type(type_)
         made = self.history.definition(expression) if expression and isinstance(value, Symbol) else None
         is_computed = isinstance(made, nodes.CallExpr) and made_dim(made) and isinstance(made.args[0], nodes.OpExpr)
         return resized(value) if is_computed else value
 
     def _part(self, expression: Expression) -> Any:
         seen = self.history.site.type_of(expression) or self.history.site.infer(expression).type
-        return self.value(expression, self.history.current(expression, seen))
+        return self.value(expression, self.history.current(expression, seen), is_item=True)
 
     def _by_type(self, type_: ProperType) -> Any:
         if found := as_tensor(type_):
-            return Operand(found, self.reader)
+            return Operand(self.reader, *found.args)
+        if isinstance(type_, Instance) and type_.type.has_base(MODULE):
+            return Network(type_, self)
         if (known := literal(type_)) is not None:
             return known
         if isinstance(type_, NoneType):
@@ -214,7 +242,7 @@ class Arguments:
         if is_a(type_, "types.EllipsisType", "builtins.ellipsis"):
             return ...
         if (sequence := as_base(type_, "typing.Sequence")) and (each := as_tensor(sequence.args[0])):
-            return Several(Operand(each, self.reader))
+            return Several(Operand(self.reader, *each.args))
         return Opaque(type_)
 
     def _class(self, instance: ProperType) -> Any:

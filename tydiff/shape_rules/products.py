@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..errors import ShapeError
-from ..shapes import Shape, show
+from ..shapes import Shape, show, show_dim
 from .dims import differ, matched, renaming
 
 
@@ -14,7 +14,8 @@ def matmul(a: Shape, b: Shape) -> Shape:
     inner = b[max(len(b) - 2, 0)]
     if differ(a[-1], inner):
         fix = "; transpose() the right operand" if len(b) > 1 and not differ(a[-1], b[-1]) else ""
-        raise ShapeError(f"matmul: inner dims differ: {show(a)} @ {show(b)}{fix or renaming((a[-1:], (inner,)))}")
+        fix = fix or renaming((a[-1:], (inner,))) or f"; the left's last dim must be {show_dim(inner)}"
+        raise ShapeError(f"matmul: inner dims differ: {show(a)} @ {show(b)}{fix}")
     if len(b) <= 2:
         return (*a[:-1], *b[1:])
     batch = matched(a[:-2], b[:-2])
@@ -28,7 +29,7 @@ def linear(x: Shape, weight: Shape, bias: Shape | None) -> Shape:
     if len(weight) != 2:
         raise ShapeError(f"linear: the weight must be a matrix (Out, In), got {show(weight)}")
     if not x or differ(x[-1], weight[1]):
-        fix = renaming((x[-1:], weight[1:])) or "; the weight is (Out, In), and In is the input's last dim"
+        fix = renaming((x[-1:], weight[1:])) or "; the weight is (Out, In), and In must be the input's last dim"
         raise ShapeError(f"linear: the input {show(x)} doesn't fit the weight {show(weight)}{fix}")
     if bias is not None and matched(bias, weight[:1]) is None:
         raise ShapeError(

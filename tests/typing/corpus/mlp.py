@@ -140,7 +140,7 @@ def accuracy() -> float:
     # wrong shape: right = logits.argmax(0) == labels
     return right.astype(f32).mean().item()
     # wrong dtype: return right.mean().item()
-    # wrong shape: return right.astype(f32).item()
+    # missed value: return right.astype(f32).item()
 
 
 def regression() -> float:

@@ -34,7 +34,9 @@ Loss = Tensor[tuple[()], f32, Cpu, OwnedTape]
 assert_type(traced.sort(descending=True, key=lambda t: t.abs()), Traced)
 assert_type(traced.argsort(0), Tensor[tuple[Batch, Width], Index[Batch]])
 assert_type(traced.sort_with_indices(), tuple[Traced, Tensor[tuple[Batch, Width], Index[Width]]])
-assert_type(cube.topk(Top(), Seq), tuple[Tensor[tuple[Batch, Top, Width]], Tensor[tuple[Batch, Top, Width], Index[Seq]]])
+assert_type(
+    cube.topk(Top(), Seq), tuple[Tensor[tuple[Batch, Top, Width]], Tensor[tuple[Batch, Top, Width], Index[Seq]]]
+)
 assert_type(traced.topk_mask(2), Tensor[tuple[Batch, Width], boolean])
 assert_type(x.partial_sort(1), Tensor[tuple[Batch]])
 assert_type(x.partial_sort(range(2)), Tensor[tuple[Batch, int]])

@@ -1,5 +1,5 @@
 """Each marked line is a mistake, and the line above it is its correct twin."""
-# ruff: noqa: B015, B018
+# ruff: noqa: B015
 
 from operands import (
     Batch,
@@ -140,7 +140,9 @@ losses.mse(traced, x).backward()
 losses.mse(x, x).backward()  # wrong: tape
 
 
-def on_any_tape(x: Tensor[tuple[Batch, Width], f32, Cpu, T], owned: Tensor[tuple[Batch, Width], f32, Cpu, OwnedTape]) -> None:
+def on_any_tape(
+    x: Tensor[tuple[Batch, Width], f32, Cpu, T], owned: Tensor[tuple[Batch, Width], f32, Cpu, OwnedTape]
+) -> None:
     (x + owned).sum().backward()
     (x + x).sum().backward()  # wrong: tape
 

@@ -83,7 +83,9 @@ assert_type(x.linear(table, bias.leaky_trace()), Tensor[tuple[Batch, Vocab], f32
 
 
 def project(
-    x: Tensor[tuple[*Ts, Width], f32, D, T], w: Tensor[tuple[Vocab, Width], f32, D], b: Tensor[tuple[Vocab], f32, D] | None
+    x: Tensor[tuple[*Ts, Width], f32, D, T],
+    w: Tensor[tuple[Vocab, Width], f32, D],
+    b: Tensor[tuple[Vocab], f32, D] | None,
 ) -> None:
     assert_type(x.linear(w, b), Tensor[tuple[*Ts, Vocab], f32, D, T])
     assert_type(x @ w.transpose(), Tensor[tuple[*Ts, Vocab], f32, D, T])

@@ -1,0 +1,65 @@
+"""Runs mypy and pyright as a user would, and sorts what they say by file and line."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+
+# With raise_exceptions the plugin lets its own faults through, where it would otherwise keep the declared type.
+CONFIG = """\
+[mypy]
+strict = True
+raise_exceptions = True
+follow_imports = silent
+mypy_path = {root}:{root}/stubs
+cache_dir = {cache}
+plugins = {plugins}
+"""
+
+
+def run_module(*arguments, cwd):
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", *map(str, arguments)]
+    environment = {**os.environ, "PYTHONPATH": path}
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+
+
+def findings(done):
+    """mypy's errors and notes, as {(file name, line): [text]}."""
+    assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
+    found = defaultdict(list)
+    for path, line, text in re.findall(r"^(.+?):(\d+): (.*)$", done.stdout, re.MULTILINE):
+        found[Path(path).name, int(line)].append(text)
+    return dict(found)
+
+
+class Mypy:
+    """mypy --strict, with a cache of its own in `home`."""
+
+    def __init__(self, home, plugin):
+        self.home = home
+        self.config = home / "mypy.ini"
+        self.config.write_text(CONFIG.format(root=ROOT, cache=home / "cache", plugins="tydiff.mypy" * plugin))
+
+    def __call__(self, *paths):
+        return findings(run_module("mypy", "--config-file", self.config, *paths, cwd=self.home))
+
+
+def pyright(*paths, home):
+    """pyright's errors, in the form of `findings`."""
+    config = home / "pyrightconfig.json"
+    config.write_text(json.dumps({"extraPaths": [str(ROOT)], "stubPath": str(ROOT / "stubs")}))
+    done = run_module("pyright", "--project", config, "--pythonpath", sys.executable, "--outputjson", *paths, cwd=home)
+    report = json.loads(done.stdout[done.stdout.index("{\n") :])
+    assert report["summary"]["filesAnalyzed"] == len(paths)
+    found = defaultdict(list)
+    for item in report["generalDiagnostics"]:
+        if item["severity"] == "error":
+            found[Path(item["file"]).name, item["range"]["start"]["line"] + 1].append(item["message"])
+    return dict(found)

@@ -1,0 +1,111 @@
+"""The corpus: realistic mistakes, each beside its correct twin. `variants.py` describes its markers."""
+
+import inspect
+import re
+import runpy
+from collections import Counter
+
+import pytest
+
+from tests.support import need
+from tydiff import Cpu
+
+from .checkers import ROOT, pyright
+from .variants import CORPUS, expand
+
+PROGRAMS = {path.name: expand(path) for path in CORPUS}
+MISTAKES = [mistake for _, mistakes in PROGRAMS.values() for mistake in mistakes]
+CAUGHT = [mistake for mistake in MISTAKES if not mistake.missed]
+CHECKERS = ["by_plugin", "by_mypy", "by_pyright"]
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    for name, (program, _) in PROGRAMS.items():
+        (folder / name).write_text(program)
+    return [folder / name for name in PROGRAMS]
+
+
+@pytest.fixture(scope="module")
+def by_plugin(paths, with_plugin):
+    return with_plugin(*paths)
+
+
+@pytest.fixture(scope="module")
+def by_mypy(paths, without_plugin):
+    return without_plugin(*paths)
+
+
+@pytest.fixture(scope="module")
+def by_pyright(paths):
+    need("pyright")
+    return pyright(*paths, home=paths[0].parent)
+
+
+@pytest.fixture(scope="module")
+def definitions(paths):
+    return {path.name: runpy.run_path(str(path)) for path in paths}
+
+
+def call(function):
+    """Calls a function of the corpus, if it takes nothing but defaults or a second device, for which a Cpu will do."""
+    needed = [name for name, each in inspect.signature(function).parameters.items() if each.default is each.empty]
+    if inspect.isfunction(function) and set(needed) <= {"gpu"}:
+        function(*[Cpu()] * len(needed))
+        return True
+    return False
+
+
+def test_the_corpus_is_large():
+    assert len(CAUGHT) >= 80
+
+
+@pytest.mark.parametrize("path", CORPUS, ids=lambda path: path.name)
+def test_every_twin_runs(path):
+    module, text = runpy.run_path(str(path)), path.read_text()
+    for name in re.findall(r"^def (\w+)", text, re.MULTILINE):
+        assert call(module[name]) or text.count(f" {name}(") > 1, f"nothing calls {name}"
+
+
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_no_twin_is_rejected(checker, request):
+    lengths = {path.name: len(path.read_text().splitlines()) for path in CORPUS}
+    findings = request.getfixturevalue(checker)
+    assert {(file, line): texts for (file, line), texts in findings.items() if line <= lengths[file]} == {}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES, ids=str)
+def test_a_mistake_gets_one_error_on_its_line(mistake, by_plugin):
+    found = mistake.found_in(by_plugin)
+    assert [len(texts) for texts in found.values()] == [1] * (not mistake.missed), found
+    assert all(line > mistake.line if mistake.later else line == mistake.line for line in found), found
+
+
+def test_errors_are_in_the_words_of_the_run_time(by_plugin, definitions):
+    def words(message):
+        """Without the sizes and formulas, which the types may not have."""
+        return re.sub(r"\w+([*+-]\w+)+(=\d+)?|=\d+|\b\d+\b", "", message.partition(";")[0])
+
+    compared = 0
+    for mistake in CAUGHT:
+        ((text,),) = mistake.found_in(by_plugin).values()
+        try:
+            call(definitions[mistake.file][mistake.definition])
+        except (ValueError, TypeError, RuntimeError, IndexError) as error:
+            if ours := re.fullmatch(r"error: (.*)  \[tensor\]", text):
+                compared += words(ours[1]) == words(str(error))
+                if words(ours[1]) != words(str(error)):
+                    print(ours[1], "\n", error, "\n")
+    assert compared >= 1000
+
+
+def test_the_docs_give_the_rates(by_plugin, by_mypy, by_pyright):
+    table = re.findall(
+        r"^\| (\w+)\b[^|]*\| (\d+) \| (\d+) \| (\d+) \| (\d+) \|$", (ROOT / "docs/shapes.md").read_text(), re.M
+    )
+    counts = [Counter(mistake.kind for mistake in MISTAKES)]
+    counts += [Counter(m.kind for m in MISTAKES if m.found_in(found)) for found in (by_plugin, by_mypy, by_pyright)]
+    measured = {kind: [count[kind] for count in counts] for kind in counts[0]}
+    measured["all"] = [count.total() for count in counts]
+    assert {kind: list(map(int, numbers)) for kind, *numbers in table} == measured

@@ -1,0 +1,70 @@
+"""The programs in programs/ assert exact types, and mark each mistake with `# wrong`. All their other lines run.
+
+Those named plugin_* need the plugin. The others hold for mypy with it, for mypy without it, and for pyright.
+"""
+
+import re
+import runpy
+import shutil
+import sys
+
+import pytest
+
+from tests.support import need
+
+from .checkers import HERE, pyright
+
+PROGRAMS = {path.name: path.read_text().splitlines() for path in sorted((HERE / "programs").glob("*.py"))}
+PORTABLE = [name for name in PROGRAMS if not name.startswith("plugin_")]
+MARK = "  # wrong: "
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Copies, outside this package, so that the programs import each other by their bare names."""
+    return shutil.copytree(HERE / "programs", tmp_path_factory.mktemp("programs"), dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="module")
+def by_plugin(folder, with_plugin):
+    return with_plugin("--disallow-any-expr", *(folder / name for name in PROGRAMS))
+
+
+@pytest.fixture(scope="module")
+def by_mypy(folder, without_plugin):
+    return without_plugin("--disallow-any-expr", *(folder / name for name in PORTABLE))
+
+
+@pytest.fixture(scope="module")
+def by_pyright(folder):
+    need("pyright")
+    return pyright(*(folder / name for name in PORTABLE), home=folder)
+
+
+@pytest.mark.parametrize(
+    ("checker", "name"),
+    [("by_plugin", name) for name in PROGRAMS] + [(by, name) for by in ("by_mypy", "by_pyright") for name in PORTABLE],
+)
+def test_exactly_the_marked_lines_are_rejected(checker, name, request):
+    found = {line: texts for (file, line), texts in request.getfixturevalue(checker).items() if file == name}
+    assert set(found) == {number for number, line in enumerate(PROGRAMS[name], 1) if MARK in line}, found
+
+
+def test_the_plugin_gives_one_error_for_a_mistake(by_plugin):
+    assert len(by_plugin) > 60
+    assert {place: texts for place, texts in by_plugin.items() if len(texts) > 1} == {}
+
+
+def test_the_plugin_words_the_mistakes_of_ops_itself(by_plugin):
+    texts = [text for (file, _), (text, *_) in by_plugin.items() if file == "mistakes.py"]
+    assert [text for text in texts if not re.fullmatch(r"error: \w+: .*; .*  \[tensor\]", text)] == []
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_other_lines_run(name, tmp_path, monkeypatch):
+    program = tmp_path / name
+    program.write_text("\n".join(re.sub(r"\S.*", "pass", line) if MARK in line else line for line in PROGRAMS[name]))
+    monkeypatch.syspath_prepend(HERE / "programs")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    assert "dev" in runpy.run_path(str(program))
+    sys.modules.pop("operands", None)
