@@ -2,15 +2,18 @@
 
 import array
 import copy
+import multiprocessing
 import pickle
-from typing import Literal
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 
 import tydiff
+from tests import travellers
 from tests.support import need
-from tydiff import Const, Cpu, Dim, DtypeError, Index, ShapeError, TapeError, boolean, f32, f64, i64, u8
+from tests.travellers import Rows, Three
+from tydiff import Cpu, DtypeError, Index, ShapeError, TapeError, boolean, f32, f64, i64, optim, u8
 
 NAMES = {"boolean": "bool"} | {
     f"{kind[0]}{bits}": f"{kind}{bits}"
@@ -18,12 +21,6 @@ NAMES = {"boolean": "bool"} | {
     for bits in widths
 }
 every_dtype = pytest.mark.parametrize("name", NAMES)
-
-
-class Rows(Dim): ...
-
-
-class Three(Const[Literal[3]]): ...
 
 
 def values(name):
@@ -298,3 +295,16 @@ def test_a_pickled_device_goes_on_with_the_same_draws():
     dev = Cpu(seed=1)
     dev.sample_normal((3,))
     assert through_pickle(dev).sample_normal((3,)).tolist() == dev.sample_normal((3,)).tolist()
+
+
+def test_a_model_and_its_optimizer_go_on_training_in_another_process():
+    model = travellers.Tied(Cpu(seed=0))
+    opt, x = optim.Adam(model, lr=0.1, schedule=optim.Warmup(4)), Cpu(seed=1).sample_normal((Rows(5), Three()))
+    travellers.step(model, opt, x)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        twin, best = pool.submit(travellers.step, model, opt, x).result(timeout=60)
+    _, expected = travellers.step(model, opt, x)
+    assert (best.dtype, type(best.shape[0]), best.tolist()) == (Index(Three()), Rows, expected.tolist())
+    assert twin.first.weight is twin.second.weight and twin.first.bias.frozen and not twin.second.training
+    for name, tensor in model.state_dict().items():
+        assert_same(twin.state_dict()[name].numpy(), tensor.numpy())

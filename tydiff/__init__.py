@@ -1,7 +1,7 @@
 """Tensors and autodiff in which a wrong shape, dtype, device or tape is a type error."""
 
 from . import cpu, data, distributed, losses, nn, optim, testing
-from .checkpoint import load, load_tensors, save
+from .checkpoint import Json, load, load_tensors, save
 from .creation import Cpu, Cuda, Device, default_device
 from .custom import custom_op
 from .debugging import detect_nan
@@ -30,6 +30,7 @@ __all__ = [
     "Gradients",
     "Index",
     "Integer",
+    "Json",
     "Mul",
     "NanError",
     "NoneTape",

@@ -127,10 +127,10 @@ class Const(Dim, Generic[_Size]):
 class Computed(Dim):
     """A dim from arithmetic on dims. At run time it has no name, and matches any dim of its size."""
 
-    formula = ""
+    _formula = ""
 
     def __repr__(self) -> str:
-        return f"{self.formula}={int(self)}" if self.formula else str(self)
+        return f"{self._formula}={int(self)}" if self._formula else str(self)
 
 
 class Mul(Computed, Generic[_A, _B]):
@@ -152,11 +152,11 @@ def _compute(kind: type[_Computed], a: object, b: object) -> object:
     size = int(a) * int(b) if product else int(a) + int(b)
     if size < 0:
         return size
-    terms = [d.formula if isinstance(d, Computed) else name_of(d) or str(d) for d in (a, b)]
+    terms = [d._formula if isinstance(d, Computed) else name_of(d) or str(d) for d in (a, b)]
     formula = "*".join(f"({t})" if "+" in t else t for t in terms) if product else "+".join(terms)
     dim = kind(size)
     if all(terms) and len(formula) <= _LONGEST_FORMULA:
-        dim.formula = formula
+        dim._formula = formula
     return dim
 
 
