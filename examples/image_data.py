@@ -1,6 +1,7 @@
 """Labelled images for the examples: scikit-learn's digits, or a folder of MNIST-format (IDX) files."""
 
 import gzip
+import importlib
 import math
 import struct
 import zlib
@@ -22,22 +23,19 @@ class Split(NamedTuple):
     labels: NDArray[np.int64]  # (count,), from 0 to 9
 
 
-def load(folder: Path | None, digit_side: int = 8) -> tuple[Split, Split]:
-    """The training and held-out images in `folder`; with none, the 8 × 8 digits, enlarged to `digit_side`."""
+def load(folder: Path | None) -> tuple[Split, Split]:
+    """The training and held-out images in `folder`; with none, the 8 × 8 digits."""
     if folder is None:
-        return _digits(digit_side)
+        return _digits()
     if not folder.is_dir():
         raise DataError(f"{folder}: no such folder; give the folder that holds train-images-idx3-ubyte and its kin")
     train = _split(folder, "train")
     return train, _split(folder, "t10k", train.images.shape[1:])
 
 
-def _digits(side: int) -> tuple[Split, Split]:
-    from sklearn.datasets import load_digits  # slow to import, and IDX files don't need it
-
-    digits = load_digits()
-    nearest = (2 * np.arange(side) + 1) * 8 // (2 * side)
-    images = np.asarray(digits.images, np.float32)[:, nearest][:, :, nearest] / np.float32(16)
+def _digits() -> tuple[Split, Split]:
+    digits = importlib.import_module("sklearn.datasets").load_digits()  # slow to import, and it ships no types
+    images = np.asarray(digits.images, np.float32) / np.float32(16)
     labels = np.asarray(digits.target, np.int64)
     held = np.random.default_rng(0).permutation(len(labels)) < len(labels) // 5
     return Split(images[~held], labels[~held]), Split(images[held], labels[held])

@@ -1,16 +1,12 @@
 """Trains a classifier on scikit-learn's digits, or with --data on MNIST-format files."""
 
-import argparse
-import sys
-from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
-from image_data import DataError, Split, load
-from pictures import save_picture
+from image_data import Split
+from image_task import read_task
 from tqdm import trange
-from tydiff.data import batches
 
-from tydiff import Const, Cpu, Cuda, Device, DeviceError, Dim, Tensor, f32, i64, losses, nn, optim
+from tydiff import Const, Device, Dim, Tensor, data, f32, i64, losses, nn, optim
 
 
 # fmt: off
@@ -50,8 +46,9 @@ def fit(dev: D, train: Split, epochs: int) -> tuple[Mlp[D], list[float]]:
     opt = optim.Adam(model, lr=1e-3)
     curve: list[float] = []
     for _ in (progress := trange(epochs, unit="epoch")):
-        for x, y in batches((images, labels), Batch(128)):
-            loss = losses.cross_entropy(model(x.leaky_trace()), y)  # tracing x starts the tape
+        for x, y in data.batches((images, labels), Batch(128)):
+            logits = model(x.leaky_trace())  # tracing x starts the tape
+            loss = losses.cross_entropy(logits, y, label_smoothing=0.1)
             opt.step(loss.backward())
             curve.append(loss.item())
         progress.set_postfix(loss=curve[-1])
@@ -59,29 +56,9 @@ def fit(dev: D, train: Split, epochs: int) -> tuple[Mlp[D], list[float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of four IDX files, gzipped or not")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--epochs", type=int, help="default: 40 on the digits, 5 with --data")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("mnist.png"), help="the picture (default: %(default)s)")
-    args = parser.parse_args()
-    epochs = args.epochs if args.epochs is not None else 5 if args.data else 40
-    if epochs < 1 or args.seed < 0:
-        parser.error("--epochs must be 1 or more, and --seed 0 or more")
-    if args.out.suffix not in (".png", ".svg", ".pdf") or not args.out.parent.is_dir():
-        parser.error(f"--out: can't write {args.out}; name a .png, .svg or .pdf file in a folder that exists")
-    try:
-        dev: Device = Cuda(seed=args.seed) if args.device == "cuda" else Cpu(seed=args.seed)
-        train, test = load(args.data)
-    except (DataError, DeviceError) as error:
-        sys.exit(f"{type(error).__name__}: {error}")
-
-    model, curve = fit(dev, train, epochs)
-    guesses = model(flatten(dev, test)).argmax().numpy()
-    print(f"held-out accuracy: {(guesses == test.labels).mean():.2%} of {len(guesses)} images")
-    save_picture(args.out, curve, test, guesses)
-    print(f"saved the loss curve and some predictions to {args.out}")
+    task = read_task(__doc__, "mnist.png", digit_epochs=40, file_epochs=5)
+    model, curve = fit(task.dev, task.train, task.epochs)
+    task.report(curve, model(flatten(task.dev, task.test)).argmax().numpy())
 
 
 if __name__ == "__main__":

@@ -14,14 +14,15 @@ ROWS, COLUMNS = 3, 6
 def save_picture(path: Path, curve: Sequence[float], test: Split, guesses: NDArray[np.int64]) -> None:
     """Draws the loss at each step beside some held-out predictions, of which the last few are mistakes."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(2, 3)).flat
+    grid = figure.add_gridspec(1, 2, width_ratios=(2, 3))
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     left.suptitle("Training loss")
     axes = left.subplots()
     axes.plot(curve, alpha=0.3, linewidth=0.7, label="each batch")
     window = max(1, len(curve) // 40)
     smooth = np.convolve(curve, np.ones(window) / window, "valid")
     axes.plot(np.arange(len(smooth)) + (window - 1) / 2, smooth, color="C0", label=f"mean of {window}")
-    axes.set(xlabel="step", ylabel="cross entropy", yscale="log")
+    axes.set(xlabel="step", ylabel="cross entropy")
     axes.legend(frameon=False)
 
     correct = guesses == test.labels

@@ -79,13 +79,10 @@ def test_gzip_is_told_by_content_under_every_usual_name(example, tmp_path, joint
         np.testing.assert_array_equal(split.labels, labels)
 
 
-def test_digits_are_held_out_and_can_be_enlarged(example):
-    load = example("image_data").load
-    train, test = load(None)
+def test_digits_are_held_out(example):
+    train, test = example("image_data").load(None)
     assert len(train.labels) + len(test.labels) == 1797
     assert not {image.tobytes() for image in train.images} & {image.tobytes() for image in test.images}
-    np.testing.assert_array_equal(load(None, 16)[1].images, test.images.repeat(2, 1).repeat(2, 2))
-    assert load(None, 28)[0].images.shape == (len(train.labels), 28, 28)
 
 
 @pytest.mark.parametrize(
