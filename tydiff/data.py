@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
+import numpy as np
+
 from .creation import Cpu, Device
 from .dtypes import Index
 from .errors import ShapeError
@@ -226,7 +228,7 @@ def split(
     for name in (train, test):
         if not (isinstance(name, type) and issubclass(name, Dim)):
             raise ShapeError(f"split: train and test are the Dim classes that name the parts, got {name!r}")
-    if isinstance(test_size, float):
+    if isinstance(test_size, float | np.floating):
         held = round(count * test_size) if 0 <= test_size <= 1 else -1
     else:
         held = as_int("split", "test_size", test_size)

@@ -11,6 +11,7 @@ from typing import TypeAlias, TypeVar
 from .creation import Device
 from .dtypes import FLOATS, Float, f16, f32
 from .errors import ShapeError
+from .merging import merge
 from .ops.arguments import option, tensor
 from .ops.core import same_device
 from .ops.losses import REDUCTIONS, cross_entropy, soft_cross_entropy
@@ -42,6 +43,9 @@ def _operands(op: str, prediction: _Floats[_T], target: _Floats[_T]) -> tuple[_F
     common(op, x._dtype, y._dtype)
     equal(op, "the prediction", x._shape, "the target", y._shape)
     same_device(op, x, y)
+    merge(op, (x, y))  # which raises, in the loss's name, if a gradient would be lost
+    # An op on the untraced one alone, such as `log(target)`, would be left out of its gradient.
+    prediction, target = prediction.traced_like(target), target.traced_like(prediction)
     wide: type[Float] = f32
     return (prediction.astype(wide), target.astype(wide)) if prediction.dtype is f16 else (prediction, target)
 

@@ -6,13 +6,12 @@ from typing import Literal
 
 from ..creation import Device
 from ..dtypes import Float, f32
-from ..errors import ShapeError
 from ..ops.arguments import option
 from ..ops.core import same_device
 from ..parameter import Parameter
-from ..shape_rules.dims import differ
+from ..shape_rules import layers as shapes
 from ..shape_rules.kinds import common
-from ..shapes import Dim, show, show_dim
+from ..shapes import Dim
 from ..tensor import Tensor
 from .building import check, within
 from .erasure import dims
@@ -248,10 +247,8 @@ class PReLU(Pointwise):
         shape, (channels,) = dims(self, x), self.weight.shape
         common("PReLU", x._dtype, self.weight._dtype)
         same_device("PReLU", x, self.weight)
-        if channels != 1 and (x.ndim < 2 or differ(shape[1], channels)):
-            raise ShapeError(
-                f"PReLU: takes {show_dim(channels)} on axis 1, got {show(shape)}; transpose the channels there"
-            )
+        if channels != 1:
+            shapes.channels("PReLU", shape, channels)
         weight = self.weight.to(x.device).astype(x.dtype)
         if channels == 1:
             return (x > 0).choose(x, x * weight[0])

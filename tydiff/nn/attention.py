@@ -8,18 +8,17 @@ import operator
 from typing import TypeAlias, overload
 
 from ..dtypes import boolean, f32
-from ..errors import DtypeError, ShapeError
+from ..errors import DtypeError
 from ..ops.arguments import tensor
 from ..ops.products import attention
 from ..parameter import Parameter
 from ..shape_rules import layers as shapes
-from ..shape_rules.dims import matched
-from ..shapes import Shape, show
+from ..shapes import Shape
 from ..tape import NoneTape
 from ..tensor import Tensor
 from .activations import Dropout
 from .building import check, filled, uniform, xavier_bound
-from .erasure import AnyRank, erased, sequence
+from .erasure import AnyRank, alongside, dims, sequence
 from .generics import D2, S2, S3, S4, D, E, F, In, Keys, N, Queries, S, T, Ts
 from .layer import Port, SameWidth
 from .linear import Linear
@@ -126,9 +125,10 @@ class MultiHeadAttention(SameWidth[In, D, E]):
             pairs: Shape = (queries, keys)
             barred.append(x.device.ones(pairs, boolean).triu(1 + int(keys) - int(queries)))
         if mask is not None:
-            barred.append(self._checked("mask", mask, (queries, keys)))
+            barred.append(self._checked("mask", "(queries, keys)", mask, (queries, keys)))
         if padding is not None:
-            barred.append(self._checked("padding", padding, (*batch, keys)).broadcast(heads, -2).broadcast(queries, -2))
+            padded = self._checked("padding", "(..., keys)", padding, (*batch, keys))
+            barred.append(padded.broadcast(heads, -2).broadcast(queries, -2))
         mixed = self._mixed(q, k, v, functools.reduce(operator.or_, barred).traced_like(q) if barred else None)
         joined = mixed.transpose(-3, -2).reshape(rows.shape)
         return joined.linear(self.out_proj.weight, self.out_proj.bias).realize(x.shape)
@@ -146,13 +146,8 @@ class MultiHeadAttention(SameWidth[In, D, E]):
     ) -> tuple[AnyRank[E, D, T], AnyRank[E, D, T], AnyRank[E, D, T]]:
         """The queries of `x`, and the keys and values of `memory`."""
         width = self.in_proj_weight.shape[1]
-        tensor("MultiHeadAttention", "memory", memory)
-        other = sequence(self, memory.traced_like(x), width)
-        if matched(x.shape[:-2], other.shape[:-2]) is None:
-            raise ShapeError(
-                f"MultiHeadAttention: the input {show(x.shape)} and the memory {show(other.shape)} differ before the "
-                "length; give them the same batch axes, with broadcast if need be"
-            )
+        other = sequence(self, alongside(self, "the memory", memory, x), width)
+        shapes.memory("MultiHeadAttention", x.shape, other.shape)
         sizes = (int(width), 2 * int(width))
         of_x, of_memory = self.in_proj_weight.split(sizes)
         biases = (None, None) if self.in_proj_bias is None else self.in_proj_bias.split(sizes)
@@ -164,18 +159,15 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         shape: Shape = (*x.shape[:-1], int(self.heads), x.shape[-1] // self.heads)
         return x.reshape(shape).transpose(-3, -2)
 
-    def _checked(self, name: str, mask: Mask[S, D], shape: Shape) -> AnyRank[boolean, D, NoneTape]:
+    def _checked(self, name: str, axes: str, mask: Mask[S, D], shape: Shape) -> AnyRank[boolean, D, NoneTape]:
         dtype = tensor("MultiHeadAttention", name, mask)._dtype
         if dtype is not boolean:
             raise DtypeError(
                 f"MultiHeadAttention: {name} is boolean, true where attention is barred, got {dtype}; "
                 "compare it, as in x == 0"
             )
-        given = erased(self, mask)
-        if matched(given.shape, shape) is None:
-            axes = "(queries, keys)" if name == "mask" else "(..., keys)"
-            raise ShapeError(f"MultiHeadAttention: {name} must be {axes}, here {show(shape)}, got {show(given.shape)}")
-        return given
+        shapes.operand("MultiHeadAttention", name, axes, shape, dims(self, mask))
+        return mask.realize(shape)
 
     def _arguments(self) -> str:
         return arguments(self.in_proj_weight.shape[1], heads=int(self.heads))

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import TypeAlias, TypeVar
 
 from ..dtypes import Float, f16, f32
+from ..merging import merge
 from ..ops.arguments import tensor
+from ..ops.core import same_device
 from ..shape_rules import layers as shapes
+from ..shape_rules.kinds import common
 from ..shapes import Shape
 from ..tensor import Tensor
-from .generics import D2, F, S, T
+from .generics import D2, S2, F, S, T
 
 _E = TypeVar("_E")
 
@@ -32,6 +35,17 @@ def sequence(layer: object, x: Tensor[S, F, D2, T], width: int) -> AnyRank[F, D2
     rows = erased(layer, x)
     shapes.sequence(type(layer).__name__, rows.shape, width)
     return rows
+
+
+def alongside(
+    layer: object, what: str, other: Tensor[S, F, D2, T] | Tensor[S, F, D2], x: Tensor[S2, F, D2, T]
+) -> Tensor[S, F, D2, T]:
+    """A layer's second input, traced if its first is, because it may meet a parameter before it meets the first."""
+    op = type(layer).__name__
+    common(op, x._dtype, tensor(op, what, other)._dtype)
+    same_device(op, x, other)
+    merge(op, (x, other))  # which raises, in the layer's name, if a gradient would be lost
+    return other.traced_like(x)
 
 
 def widened(x: Tensor[S, F, D2, T]) -> Tensor[S, Float, D2, T]:

@@ -13,6 +13,7 @@ from typing import Generic, NamedTuple, final, get_args, get_origin, overload
 from ..creation import Device
 from ..dtypes import Float
 from ..errors import DeviceError, DtypeError, ShapeError
+from ..ops.arguments import tensor
 from ..shape_rules.dims import differ
 from ..shapes import Const, show_dim
 from ..tensor import Tensor
@@ -119,7 +120,7 @@ class Sequential(Layer[In, Out, D, E]):
         self._layers = _linked(layers)
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, Out], E, D, T]:
-        y: object = x
+        y: object = tensor("Sequential", "its input", x)
         for layer in self._layers:
             assert callable(layer)
             y = layer(y)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import overload
 
 from ..dtypes import f32
-from ..errors import ShapeError
+from ..ops.arguments import tensor
 from ..parameter import Parameter
+from ..shape_rules import layers as shapes
 from ..tensor import Tensor
 from .building import check, fan_bound, filled, uniform
 from .erasure import dims
@@ -35,6 +36,7 @@ class Linear(Layer[In, Out, D, E]):
         self.bias = uniform(dev, (out,), fan_bound(inp), dtype) if bias else None
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, Out], E, D, T]:
+        tensor("Linear", "its input", x)
         return x.linear(self.weight, self.bias)
 
     def _arguments(self) -> str:
@@ -65,8 +67,7 @@ class Bias(SameWidth[In, D, E]):
         self.bias = filled(dev, width, 0, dtype)
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
-        if not dims(self, x):  # which would be broadcast
-            raise ShapeError(f"Bias: takes (..., {self._arguments()}), got a scalar; use broadcast")
+        shapes.features("Bias", dims(self, x), self.bias.shape[0])
         return x + self.bias
 
     def _arguments(self) -> str:

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar, overload
 
 from ..dtypes import Float, f32, f64, i64
 from ..errors import ShapeError
+from ..ops.arguments import tensor
 from ..ops.core import same_device
 from ..parameter import Buffer, Parameter
 from ..shape_rules import layers as shapes
@@ -50,6 +51,7 @@ class LayerNorm(SameWidth[In, D, E]):
         self.bias = filled(dev, width, 0, dtype) if bias else None
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
+        tensor("LayerNorm", "its input", x)
         return x.layer_norm(self.weight, self.bias, self.eps)
 
     def _arguments(self) -> str:

@@ -7,16 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar, Generic, TypeAlias, TypeVar, overload
 
 from ..dtypes import f32
-from ..errors import ShapeError
-from ..ops.arguments import tensor
 from ..parameter import Parameter
-from ..shape_rules.dims import matched
-from ..shapes import Shape, show
+from ..shape_rules import layers as shapes
+from ..shapes import Shape
 from ..tape import NoneTape
 from ..tensor import Tensor, stack
 from .activations import Dropout
 from .building import check, fan_bound, uniform, within
-from .erasure import AnyRank, erased, sequence
+from .erasure import AnyRank, alongside, dims, sequence
 from .generics import D2, D, E, F, In, M, N, Out, S, T, Ts
 from .module import Module, arguments
 
@@ -78,13 +76,8 @@ class _Recurrent(Module, ABC, Generic[In, Out, D, E]):
     def _checked(
         self, state: Tensor[S, E, D, T] | Tensor[S, E, D], x: AnyRank[E, D, T], shape: Shape
     ) -> AnyRank[E, D, T]:
-        op = type(self).__name__
-        tensor(op, "the state", state)
-        given = erased(self, state.traced_like(x))
-        if matched(given.shape, shape) is None:
-            raise ShapeError(
-                f"{op}: the state must be (layers, ..., hidden), here {show(shape)}, got {show(given.shape)}"
-            )
+        given = alongside(self, "the state", state, x)
+        shapes.operand(type(self).__name__, "the state", "(layers, ..., hidden)", shape, dims(self, given))
         return given.realize(shape)
 
     def _members(self) -> Iterator[tuple[object, object]]:

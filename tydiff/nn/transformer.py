@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypedDict, Unpack, overload
 
 from ..dtypes import f32
-from ..ops.arguments import tensor
 from ..tensor import Tensor
 from .activations import Dropout, ReLU
 from .attention import Mask, MultiHeadAttention
 from .building import check, uniform, xavier_bound
+from .erasure import alongside
 from .generics import D2, D, E, F, In, Keys, N, Queries, T, Ts
 from .layer import Pointwise, Port, SameWidth
 from .linear import Linear
@@ -318,7 +318,10 @@ class Transformer(Module, Generic[In, D, E]):
         target_padding: Mask[tuple[*Ts, Queries], D] | None = None,
     ) -> Tensor[tuple[*Ts, Queries, In], E, D, T]:
         memory = self.encoder(source, padding=source_padding)
-        tensor("Transformer", "the target", target)
         return self.decoder(
-            target.traced_like(source), memory, causal=causal, padding=target_padding, memory_padding=source_padding
+            alongside(self, "the target", target, source),
+            memory,
+            causal=causal,
+            padding=target_padding,
+            memory_padding=source_padding,
         )

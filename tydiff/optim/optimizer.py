@@ -262,6 +262,8 @@ def _matched(
     aliases = model._variables() if isinstance(model, Module) else parameters
     special: dict[int, Settings] = {id(p): {} for p in parameters.values()}
     for pattern, settings in overrides.items():
+        if not (isinstance(pattern, str) and isinstance(settings, Mapping)):
+            raise TypeError(f'{op}: overrides maps patterns to dicts of settings, as in {{"*bias": {{"lr": 0.1}}}}')
         found = [id(p) for name, p in aliases.items() if name == pattern or fnmatchcase(name, pattern)]
         if not special.keys() & found:
             some = ", ".join(list(parameters)[:4])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..errors import ShapeError
 from ..shapes import Shape, show, show_dim
-from .dims import count, differ, exceeds, sizes_differ
+from .dims import count, differ, exceeds, matched, renaming, sizes_differ
 
 
 def heads(width: int, n: int) -> None:
@@ -17,7 +17,8 @@ def heads(width: int, n: int) -> None:
 
 def features(op: str, x: Shape, width: int) -> None:
     if not x or differ(x[-1], width):
-        raise ShapeError(f"{op}: takes (..., {show_dim(width)}), got {show(x)}; put the features last")
+        fix = renaming((x[-1:], (width,))) or "; put the features last"
+        raise ShapeError(f"{op}: takes (..., {show_dim(width)}), got {show(x)}{fix}")
 
 
 def sequence(op: str, x: Shape, width: int) -> None:
@@ -27,9 +28,23 @@ def sequence(op: str, x: Shape, width: int) -> None:
         )
 
 
-def channels(op: str, x: Shape, n: int, ranks: tuple[int, ...]) -> None:
-    if len(x) not in ranks or differ(x[1], n):
+def channels(op: str, x: Shape, n: int, ranks: tuple[int, ...] = ()) -> None:
+    """With no `ranks`, any that has an axis 1 will do."""
+    if (len(x) not in ranks if ranks else len(x) < 2) or differ(x[1], n):
+        axes = f"{' or '.join(map(str, ranks))} axes with " if ranks else ""
         raise ShapeError(
-            f"{op}: takes {' or '.join(map(str, ranks))} axes with {show_dim(n)} on axis 1, got {show(x)}; "
-            "put the batch first and the channels next"
+            f"{op}: takes {axes}{show_dim(n)} on axis 1, got {show(x)}; put the batch first and the channels next"
         )
+
+
+def memory(op: str, x: Shape, other: Shape) -> None:
+    if matched(x[:-2], other[:-2]) is None:
+        fix = renaming((x[:-2], other[:-2])) or "; give them the same batch axes, with broadcast if need be"
+        raise ShapeError(f"{op}: the input {show(x)} and the memory {show(other)} differ before the length{fix}")
+
+
+def operand(op: str, what: str, axes: str, wanted: Shape, given: Shape) -> None:
+    """A mask or a state, whose `axes` in words make the shape `wanted`."""
+    if matched(given, wanted) is None:
+        fix = renaming((given, wanted)) or "; axes never stretch, so use broadcast or permute"
+        raise ShapeError(f"{op}: {what} must be {axes}, here {show(wanted)}, got {show(given)}{fix}")
