@@ -30,31 +30,40 @@ def replacing(path: Path) -> Iterator[Path]:
     # A checksum stands for the name, which may be as long as a name can be.
     prefix = f".tydiff-{zlib.crc32(os.fsencode(target.name)):08x}-"
     _remove_abandoned(target.parent, prefix)
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
-    try:
-        with _locked(folder, wait=True):
-            draft = folder / "draft"
-            draft.touch()  # shows the mode that the umask gives a new file
-            mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
-            yield draft
-            with draft.open("r+b") as file:
-                with suppress(PermissionError):  # some file systems have no modes
-                    draft.chmod(mode)
-                os.fsync(file.fileno())
-            os.replace(draft, target)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with _own_folder(target.parent, prefix) as folder:
+        draft = folder / "draft"
+        draft.touch()  # shows the mode that the umask gives a new file
+        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        yield draft
+        with draft.open("r+b") as file:
+            with suppress(PermissionError):  # some file systems have no modes
+                draft.chmod(mode)
+            os.fsync(file.fileno())
+        os.replace(draft, target)
     # This makes the rename last. It has happened, so a system that can't sync a folder doesn't fail the save.
     with suppress(OSError), _descriptor(target.parent) as parent:
         os.fsync(parent)
 
 
 def _remove_abandoned(parent: Path, prefix: str) -> None:
-    """Removes the drafts of saves that were killed. A save locks its folder before it puts anything there."""
+    """Removes the folders of saves that were killed, which nobody has locked."""
     for folder in parent.glob(f"{prefix}*"):
-        with suppress(OSError), _locked(folder, wait=False) as abandoned:
-            if abandoned and any(folder.iterdir()):
-                shutil.rmtree(folder)
+        with _locked(folder, wait=False) as abandoned:
+            if abandoned:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _own_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    while True:
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        try:
+            with _locked(folder, wait=True):
+                if folder.exists():  # until it was locked, another save could take it for abandoned
+                    yield folder
+                    return
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

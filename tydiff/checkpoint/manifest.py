@@ -27,7 +27,10 @@ class Manifest(NamedTuple):
 
 
 def encode(manifest: Manifest) -> str:
-    text = json.dumps({"format": FORMAT, **manifest._asdict()}, separators=(",", ":"))
+    try:
+        text = json.dumps({"format": FORMAT, **manifest._asdict()}, separators=(",", ":"))
+    except ValueError as error:
+        raise Problem(f"extra can't be written as JSON: {error}") from None
     if len(text) > LONGEST:
         raise Problem(f"extra takes {len(text):,} bytes, over the limit of {LONGEST:,}; keep bulk data in an nn.Buffer")
     return text
