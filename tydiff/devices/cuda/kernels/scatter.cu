@@ -85,7 +85,7 @@ enum Op { ASSIGN, ADD, SUB, MUL, DIV, MAX, MIN };
 template <class A, class T, class Step>
 INLINE T fold(T start, const T* __restrict__ updates, const Groups& groups, const Run& run, Step step) {
     A value = A(start);
-#pragma unroll 8
+#pragma unroll 4
     for (i64 j = run.first; j < run.end; ++j) value = step(value, A(updates[run.update(groups, j)]));
     return T(value);
 }
