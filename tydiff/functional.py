@@ -7,6 +7,7 @@ remains. Forward mode differentiates the pullback in its seed, so no op needs a 
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from .devices import Array, Kernels
@@ -81,7 +82,7 @@ class _Path:
                             seen.add(each)
                             unvisited.append(each)
         self.nodes: set[Ghost] = {source}
-        for node in sorted(newer, key=lambda node: -node.id):
+        for node in sorted(newer, key=attrgetter("id"), reverse=True):
             if not self.nodes.isdisjoint(node.inputs):
                 self.nodes.add(node)
 

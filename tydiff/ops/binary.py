@@ -20,7 +20,7 @@ from ..shape_rules.kinds import Kind, common, require
 from ..staging import Staging
 from ..value import Value
 from .arguments import NUMBER_TYPES, number, out_of_reach, values_of, whole
-from .core import Op, apply, constant, same_device
+from .core import Op, apply, apply_to_two, constant, same_device
 
 Method = Callable[[Value, Any], Value]
 
@@ -154,7 +154,7 @@ def _combine(op: str, kernel: str, kind: Kind, x: Value, other: Any, reflected: 
             return wide.result(k.cast_like(getattr(k, kernel)(*pair), a), shape)
     if reflected:
         return apply(op, kernel, shape, dtype, other, x)
-    return apply(op, kernel, shape, dtype, x, other)
+    return apply_to_two(op, kernel, shape, x, other)
 
 
 def _operator(op: str, kind: Kind, kernel: str | None = None) -> tuple[Method, Method]:

@@ -12,7 +12,7 @@ from typing import Any
 from ..debugging import WATCHERS, watch
 from ..devices import Array, Kernels
 from ..dtypes import FLOATS, AnyDtype
-from ..graph import Ghost, Node, ghost_of
+from ..graph import Ghost, Inputs, Node, ghost_of
 from ..merging import MARKED, NOT_DATA, Quiet, merge, without_gradient
 from ..recording import RULES, Tracked, recorder
 from ..shape_rules import refusals
@@ -83,6 +83,31 @@ def apply(op: str, kernel: str, shape: Shape, dtype: AnyDtype, /, *operands: Any
     if WATCHERS:
         watch(op, result, operands)
     return result
+
+
+def apply_to_one(op: str, x: Value) -> Value:
+    """`apply` for an elementwise kernel, with a short way for what small ops mostly are: a step along a tape."""
+    ghost, tape, k, a = x._node, x._tape, x._kernels, x._data
+    if type(ghost) is not Node or type(tape) is not OwnedTape or WATCHERS:
+        return apply(op, op, x._shape, x._dtype, x)
+    data, inputs = getattr(k, op)(a), (ghost,)
+    return wrap(data, x._shape, x._dtype, x, tape, Node(ghost.shape, k, RULES[op](inputs, data, a), inputs, False))
+
+
+def apply_to_two(op: str, kernel: str, shape: Shape, x: Value, other: Any) -> Value:
+    """The same for two operands. The short way needs the second to be a number, data, or on the same tape."""
+    ghost, tape, k, a = x._node, x._tape, x._kernels, x._data
+    if type(ghost) is not Node or type(tape) is not OwnedTape or WATCHERS:
+        return apply(op, kernel, shape, x._dtype, x, other)
+    inputs: Inputs
+    if type(other) is float:
+        b, inputs = other, (ghost, None)
+    elif isinstance(other, Value) and (other._tape is tape or other._tape is None) and other._kernels is k:
+        b, inputs = other._data, (ghost, wanted(other, tape))
+    else:
+        return apply(op, kernel, shape, x._dtype, x, other)
+    data = getattr(k, kernel)(a, b)
+    return wrap(data, shape, x._dtype, x, tape, Node(data.shape, k, RULES[kernel](inputs, data, a, b), inputs, False))
 
 
 class Op:

@@ -11,7 +11,7 @@ from ..dtypes import BITS, FLOATS, NUMBERS, boolean
 from ..shape_rules.kinds import Kind, require
 from ..value import Value
 from .arguments import number, option
-from .core import Op, apply, constant
+from .core import Op, apply, apply_to_one, constant
 from .rules import linear_rule, unary_rule
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -40,7 +40,7 @@ unary_rule("gelu", "input", lambda k, g, x, tanh: k.gelu_backward(g, x, tanh=tan
 def _each(op: str, x: Value, kind: Kind = FLOATS) -> Value:
     if x._dtype not in kind:
         require(op, x._dtype, kind)
-    return apply(op, op, x._shape, x._dtype, x)
+    return apply_to_one(op, x)
 
 
 def _composite(op: str, x: Value, kind: Kind = FLOATS) -> Op:
@@ -268,10 +268,10 @@ def clamp(x: Value, low: float | None = None, high: float | None = None) -> Valu
     """
     op = _composite("clamp", x, NUMBERS)
     k, (a,) = op.kernels, op.arrays
-    for given, beyond in ((low, k.lt), (high, k.gt)):
+    for given, within, bounded in ((low, k.ge, k.maximum), (high, k.le, k.minimum)):
         if given is not None:
             limit = number("clamp", given, x._dtype)
-            a = k.choose(beyond(a, limit), limit, a)
+            a = k.choose(within(a, limit), a, bounded(k.constant(a), limit))
     return op.result(a, x._shape)
 
 
