@@ -112,6 +112,13 @@ def test_the_pool_keeps_to_its_limit(k):
     assert cpu.pool_bytes() == 0
 
 
+def test_buffers_that_fit_nothing_make_way(k):
+    cpu.empty_pool()
+    for size in range(1, 20):
+        k.full(shape=(size * MB // 4,), value=0, dtype=F32)
+    assert 19 * MB <= cpu.pool_bytes() <= (19 + 32) * MB
+
+
 def test_numpy_can_zero_and_resize_in_the_pool(c):
     c.full(shape=(MB,), value=1, dtype=F32)
     zeros = c.context.run(np.zeros, MB, F32)

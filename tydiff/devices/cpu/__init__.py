@@ -5,21 +5,11 @@ import os
 
 from ...errors import DeviceError
 from ..fused import Kernels
+from . import native
 from .kernels import NumpyKernels
 
-try:
-    from . import native
-except ImportError as error:
-    _PROBLEM = (
-        "the C extension was not built; install GCC or Clang, then tydiff again"
-        if error.name == f"{__name__}.native"
-        else f"the C extension doesn't load ({error}); install tydiff again"
-    )
-else:
-    _PROBLEM = ""
-
 #: Whether `native` can be used.
-BUILT = not _PROBLEM
+BUILT = not native.PROBLEM
 
 
 def native_status() -> tuple[bool, str]:
@@ -27,7 +17,7 @@ def native_status() -> tuple[bool, str]:
     if os.environ.get("TYDIFF_NATIVE") == "0":
         return False, "TYDIFF_NATIVE=0 turns the C extension off"
     if not BUILT:
-        return False, _PROBLEM
+        return False, native.PROBLEM
     return True, f"the C extension, with {_instruction_set()} instructions and {native.extension.get_threads()} threads"
 
 

@@ -1,4 +1,4 @@
-"""The kernel set that tries C first. Importing this raises ImportError where the extension was not built."""
+"""The kernel set that tries C first. It, and `extension`, can be used only where there is no `PROBLEM`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..kernels import NumpyKernels
-from . import _extension as extension
 
-__all__ = ["NativeKernels", "extension"]
+__all__ = ["PROBLEM", "NativeKernels", "extension"]
 
 _UFUNC_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"}
 
@@ -34,4 +33,14 @@ def _default_threads() -> int:
     return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
 
 
-extension.set_threads(_default_threads())
+try:
+    from . import _extension as extension
+except ImportError as error:
+    PROBLEM = (
+        "the C extension was not built; install GCC or Clang, then tydiff again"
+        if error.name == __name__
+        else f"the C extension doesn't load ({error}); install tydiff again"
+    )
+else:
+    PROBLEM = ""
+    extension.set_threads(_default_threads())

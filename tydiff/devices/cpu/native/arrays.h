@@ -108,6 +108,8 @@ typedef struct {
 } Span;
 
 /* The part of `count` things that belongs to a task, when each task has `step` of them. */
-INLINE Span span_of(isize task, isize step, isize count) { return (Span){task * step, least(count, (task + 1) * step)}; }
+INLINE Span span_of(isize task, isize step, isize count) {
+    return (Span){task * step, least(count, (task + 1) * step)};
+}
 
 INLINE isize rows_per_task(isize row_length) { return most(1, TASK_ELEMENTS / most(1, row_length)); }

@@ -1,4 +1,4 @@
-/* Attention in f32, a block of queries at a time. The weights never leave the cache: the backward pass makes them again. */
+/* Attention in f32, a block of queries at a time. Its weights stay in the cache, and are made again going back. */
 #include "gemm.h"
 
 enum { QUERY_BLOCK = 12 * TILE_ROWS };
@@ -33,13 +33,14 @@ static void scale_and_bar(float *row, const Attention *at, isize head, isize que
     const int rank = PyArray_NDIM(at->barred);
     const uint8_t *barred = (const uint8_t *)PyArray_DATA(at->barred) + query * PyArray_STRIDE(at->barred, rank - 2);
     if (rank > 2) barred += batch_offset(at->barred, rank - 2, head);
-    EACH_VECTOR(at->keys, store(row + i, pick(load_mask(barred + i, live), splat(filler), load(row + i, live) * scale), live));
+    EACH_VECTOR(at->keys,
+                store(row + i, pick(load_mask(barred + i, live), splat(filler), load(row + i, live) * scale), live));
 }
 
 static Matrix weigh(float *weights, const Attention *at, isize head, Span rows, float *scratch) {
     const Matrix result = {weights, round_up(at->keys, LANES), 1};
-    multiply_into(result, false, rows.stop - rows.start, at->keys, at->width, corner(head_of(at->q, head), rows.start, 0),
-                  transposed(head_of(at->k, head)), scratch);
+    multiply_into(result, false, rows.stop - rows.start, at->keys, at->width,
+                  corner(head_of(at->q, head), rows.start, 0), transposed(head_of(at->k, head)), scratch);
     for (isize query = rows.start; query < rows.stop; query++, weights += result.row) {
         scale_and_bar(weights, at, head, query, -INFINITY);
         scaled_softmax(weights, weights, at->keys, 1);
@@ -55,8 +56,8 @@ static void attention_task(const void *job, isize task, void *memory) {
     const isize head = task / at->blocks;
     const Span rows = even_span(task % at->blocks, at->blocks, at->queries, TILE_ROWS);
     float *scratch = (float *)memory + block_floats(at);
-    multiply_into(corner(head_of(at->out, head), rows.start, 0), false, rows.stop - rows.start, at->value_width, at->keys,
-                  weigh(memory, at, head, rows, scratch), head_of(at->v, head), scratch);
+    multiply_into(corner(head_of(at->out, head), rows.start, 0), false, rows.stop - rows.start, at->value_width,
+                  at->keys, weigh(memory, at, head, rows, scratch), head_of(at->v, head), scratch);
 }
 
 static void attention_backward_task(const void *job, isize head, void *memory) {
@@ -92,8 +93,10 @@ static bool read_attention(Attention *at, PyObject *const *operands) {
     if (!q || !k || !v || PyArray_NDIM(q) < 2 || PyArray_NDIM(k) != PyArray_NDIM(q) || !size_of(q) || !size_of(v))
         return false;
     const int rank = PyArray_NDIM(q) - 2;
-    *at = (Attention){rank, product(PyArray_DIMS(q), 0, rank), PyArray_DIM(q, rank), PyArray_DIM(k, rank), row_length(q),
-                      row_length(v), .q = q, .k = k, .v = v, .barred = any_array(operands[3])};
+    *at = (Attention){rank, .q = q, .k = k, .v = v, .barred = any_array(operands[3])};
+    at->heads = product(PyArray_DIMS(q), 0, rank);
+    at->queries = PyArray_DIM(q, rank), at->keys = PyArray_DIM(k, rank);
+    at->width = row_length(q), at->value_width = row_length(v);
     at->blocks = ceil_div(at->queries, QUERY_BLOCK), at->scale = (float)(1 / sqrt((double)at->width));
     if (!has_heads(k, at, at->keys, at->width) || !has_heads(v, at, at->keys, at->value_width)) return false;
     Array *barred = at->barred;
@@ -119,7 +122,8 @@ static Array *new_heads(const Attention *at, isize rows, isize columns) {
 static bool run_attention(Task *task, const Attention *at, isize tasks, int blocks_held) {
     const isize longest = most(most(at->keys, QUERY_BLOCK), most(at->width, at->value_width));
     const double work = (double)at->heads * at->keys * at->queries * (4 + (at->width + at->value_width) / 16.0);
-    return run_tasks(task, at, tasks, work, blocks_held * block_floats(at) * sizeof(float) + scratch_for(longest, longest));
+    return run_tasks(task, at, tasks, work,
+                     blocks_held * block_floats(at) * sizeof(float) + scratch_for(longest, longest));
 }
 
 static PyObject *attention_kernel(const Call *call) {

@@ -51,7 +51,8 @@ INLINE const float *planes_of(const Conv *c, isize image, isize group, isize cha
 /* A task is one panel of windows, of one group of one image. */
 static void conv_task(const void *job, isize task, void *patches) {
     const Conv *c = job;
-    const isize panels = ceil_div(c->windows, PANEL), image = task / panels / c->groups, group = task / panels % c->groups;
+    const isize panels = ceil_div(c->windows, PANEL);
+    const isize image = task / panels / c->groups, group = task / panels % c->groups;
     const Span windows = even_span(task % panels, panels, c->windows, LANES);
     const isize n = windows.stop - windows.start, depth = c->inputs * c->taps;
     Product p = {c->outputs, n, .b = {patches}, .out_row = c->windows};
@@ -101,11 +102,13 @@ static PyObject *conv_kernel(const Call *call) {
         return DECLINED;
     OWNED x = in_c_order(given_x);
     OWNED weight = x ? in_c_order(given_weight) : NULL;
-    OWNED out = weight ? new_array(4, (isize[]){c.images, sizes[0], c.down.windows, c.across.windows}, NPY_FLOAT) : NULL;
+    const isize shape[] = {c.images, sizes[0], c.down.windows, c.across.windows};
+    OWNED out = weight ? new_array(4, shape, NPY_FLOAT) : NULL;
     if (!out) return NULL;
     c.x = PyArray_DATA(x), c.weight = PyArray_DATA(weight), c.out = PyArray_DATA(out);
     const isize tasks = c.images * c.groups * ceil_div(c.windows, PANEL);
-    return run_tasks(conv_task, &c, tasks, conv_work(&c), c.block * c.taps * PANEL * sizeof(float)) ? Py_NewRef(out) : NULL;
+    const size_t scratch = c.block * c.taps * PANEL * sizeof(float);
+    return run_tasks(conv_task, &c, tasks, conv_work(&c), scratch) ? Py_NewRef(out) : NULL;
 }
 
 /* A task is one block of channels of one group, over one part of all the strips. `out` is (parts, groups, inputs,

@@ -243,6 +243,15 @@ static PyObject *copy_kernel(const Call *call) {
     return x ? (PyObject *)copied(x) : DECLINED;
 }
 
+static PyObject *contiguous_kernel(const Call *call) {
+    Array *x = f32_array(call->operands[0]);
+    return x ? (PyObject *)in_c_order(x) : DECLINED;
+}
+
+static PyObject *widen_kernel(const Call *call) {
+    return f32_array(call->operands[0]) ? Py_NewRef(call->operands[0]) : DECLINED;
+}
+
 static PyObject *reshape_kernel(const Call *call) {
     Array *x = any_array(call->operands[0]);
     isize shape[NPY_MAXDIMS];

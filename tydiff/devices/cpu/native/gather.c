@@ -105,7 +105,8 @@ static void take_task(const void *job, isize task, void *unused) {
     const Span picks = span_of(task, rows_per_task(take->ix.inner), take->ix.outer * count);
     for (isize at = picks.start, run; at < picks.stop; at += run) {
         run = least(picks.stop - at, count - at % count);
-        if (!take_rows(take->out + at * bytes, take->x + at / count * n * bytes, n, take->index + at % count, run, bytes))
+        if (!take_rows(take->out + at * bytes, take->x + at / count * n * bytes, n, take->index + at % count, run,
+                       bytes))
             *take->failed = true;
     }
 }

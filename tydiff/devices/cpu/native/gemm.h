@@ -51,7 +51,8 @@ INLINE Span even_span(isize part, isize parts, isize count, isize unit) {
 }
 
 #if LANES == 16
-#define ZIPPED(h) h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
+#define ZIPPED(h)                                                                                                      \
+    h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
 #elif LANES == 8
 #define ZIPPED(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
 #else
@@ -98,7 +99,8 @@ static void pack_panel(float *to, Matrix b, isize k, isize n) {
             for (; j + LANES <= n && i + LANES <= k; i += LANES)
                 transpose_square(to + i * width + j, width, from + i, b.column, LANES, LANES);
             for (; i < k; i += LANES)
-                transpose_square(to + i * width + j, width, from + i, b.column, least(LANES, n - j), least(LANES, k - i));
+                transpose_square(to + i * width + j, width, from + i, b.column, least(LANES, n - j),
+                                 least(LANES, k - i));
         }
     } else {
         for (isize row = 0; row < k; row++)

@@ -80,7 +80,8 @@ static KEY NAMED(threshold)(const KEY *x, const Selection *s, int64_t *ranked, i
     for (isize start = 0; start < n; start += groups) {
         for (isize j = 0; j < groups && start + j < n; j += KEY_LANES) {
             const isize rest = n - start - j;
-            const keys key = rest >= KEY_LANES ? keys_at(x + start + j, KEY_LANES, order) : keys_at(x + start + j, rest, order);
+            const keys key =
+                rest >= KEY_LANES ? keys_at(x + start + j, KEY_LANES, order) : keys_at(x + start + j, rest, order);
             const floats old = load(best + j, LANES);
             store(best + j, pick((ints)(key < (keys)old), (floats)key, old), LANES);
         }

@@ -94,7 +94,8 @@ static PyObject *layer_norm_kernel(const Call *call) {
 static PyObject *layer_norm_backward_kernel(const Call *call) {
     Norm norm;
     Array *given_g = f32_array(call->operands[0]), *given_x = f32_array(call->operands[1]);
-    if (!read_norm(&norm, call, given_x, call->operands[2]) || !given_g || !same_shape(given_g, given_x)) return DECLINED;
+    if (!read_norm(&norm, call, given_x, call->operands[2]) || !given_g || !same_shape(given_g, given_x))
+        return DECLINED;
     norm.step = most(norm.step, LEAST_NORM_ROWS);
     const isize tasks = ceil_div(norm.count, norm.step);
     OWNED x = in_c_order(given_x);

@@ -19,6 +19,7 @@ enum {
     PAGE = 4096,
     POOLED_FROM = 64 << 10,
     HUGE_PAGES_FROM = 4 << 20, /* as in NumPy's own allocator */
+    LEAST_SLACK = 32 << 20,
     MOST_BLOCKS = 1024,        /* bounds the search */
 };
 
@@ -32,6 +33,7 @@ typedef struct Block {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Block ring = {.newer = &ring, .older = &ring}; /* ring.older is the newest free block, ring.newer the oldest */
 static size_t held, blocks, limit = (size_t)1 << 30;
+static size_t lent, most_lent; /* the bytes of large blocks in use: now, and at most since the pool was emptied */
 
 static void enter(void) { pthread_mutex_lock(&lock); }
 static void leave(void) { pthread_mutex_unlock(&lock); }
@@ -48,14 +50,23 @@ static void shrink_to(size_t bytes) {
     while (held > bytes || blocks > MOST_BLOCKS) free(unlinked(ring.newer)->allocation);
 }
 
-/* The tightest free block that is at most twice the size. Of equals it is the newest, which may still be cached. */
+static void lend(size_t bytes) {
+    lent += bytes;
+    most_lent = most(most_lent, lent);
+}
+
+/* The tightest free block that is at most twice the size. Of equals it is the newest, which may still be cached.
+ *
+ * If there is none, old blocks make way for the new one: free blocks that fit nothing must not raise the peak by much.
+ */
 static Block *reused(size_t bytes) {
     Block *best = NULL;
     enter();
-    for (Block *block = ring.older; block != &ring && !(best && best->capacity < bytes + PAGE); block = block->older)
+    for (Block *block = ring.older; block != &ring && !(best && best->capacity == bytes); block = block->older)
         if (block->capacity >= bytes && block->capacity / 2 <= bytes && (!best || block->capacity < best->capacity))
             best = block;
-    if (best) unlinked(best);
+    if (best) lend(unlinked(best)->capacity);
+    else shrink_to(most(0, (isize)(most_lent - lent - bytes)) + most(most_lent / 8, LEAST_SLACK));
     leave();
     return best;
 }
@@ -78,15 +89,16 @@ static Block *fresh(size_t capacity, bool zeroed) {
 }
 
 static void *allocate(size_t bytes, bool zeroed) {
-    if (bytes > PY_SSIZE_T_MAX - 2 * PAGE) return NULL;
+    if (bytes > PY_SSIZE_T_MAX / 2) return NULL;
     bool pooled = bytes >= POOLED_FROM;
     size_t capacity = pooled ? (size_t)round_up(bytes, PAGE) : bytes;
-    Block *block = pooled ? reused(bytes) : NULL;
+    Block *block = pooled ? reused(capacity) : NULL;
     bool dirty = block != NULL;
     if (!block && !(block = fresh(capacity, zeroed))) {
         pool_empty();
         if (!(block = fresh(capacity, zeroed))) return NULL;
     }
+    if (pooled && !dirty) enter(), lend(capacity), leave();
     block->used = bytes;
     ASAN_UNPOISON_MEMORY_REGION(block + 1, bytes);
     return dirty && zeroed ? memset(block + 1, 0, bytes) : block + 1;
@@ -103,6 +115,7 @@ void pool_release(void *data) {
     }
     ASAN_POISON_MEMORY_REGION(data, block->capacity);
     enter();
+    lent -= block->capacity;
     if (block->capacity > limit) {
         free(block->allocation);
     } else {
@@ -133,6 +146,7 @@ void pool_set_limit(size_t bytes) {
 void pool_empty(void) {
     enter();
     shrink_to(0);
+    most_lent = lent;
     leave();
 }
 

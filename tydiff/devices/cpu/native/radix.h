@@ -25,7 +25,8 @@ static bool is_ascending(const int64_t *x, isize n) {
 }
 
 /* Moves the elements into the stable order of one digit, and leaves in `ends` where each digit's elements end. */
-static void distribute(int64_t *restrict to, const int64_t *restrict from, isize n, int shift, int bits, uint32_t *ends) {
+static void distribute(int64_t *restrict to, const int64_t *restrict from, isize n, int shift, int bits,
+                       uint32_t *ends) {
     const int64_t mask = (1 << bits) - 1;
     memset(ends, 0, sizeof(uint32_t) << bits);
 #pragma GCC unroll 4
@@ -46,7 +47,7 @@ static void distribute(int64_t *restrict to, const int64_t *restrict from, isize
     for (; i < n; i++) to[ends[from[i] >> shift & mask]++] = from[i];
 }
 
-/* Sorts `x`, whose elements agree from bit `high` up, and whose positions lie below bit `low`. It overwrites `spare`. */
+/* Sorts `x`, whose elements agree from bit `high` up, and whose positions lie below bit `low`. `spare` is as long. */
 static void sort_packed(int64_t *x, int64_t *spare, isize n, int low, int high, SmallSort small_sort) {
     if (is_ascending(x, n)) return;
     if (n <= NETWORK_UP_TO) {

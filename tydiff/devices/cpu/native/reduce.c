@@ -1,4 +1,4 @@
-/* Sums, and the bounds of an index. The pieces that are added together depend on the shape alone, not on the threads. */
+/* Sums, and the bounds of an index. The pieces that are added together depend on the shape, not on the threads. */
 #include "arrays.h"
 #include "vector.h"
 

@@ -145,7 +145,8 @@ static void distinct_task(const void *job, isize task, void *unused) {
     const Scatter *s = job;
     const Span span = span_of(task, TASK_ELEMENTS, s->ix.count);
     const char *updates = s->updates + span.start * s->bytes;
-    if (!s->combiner->elements(s->out, s->ix.n, updates, s->index + span.start, span.stop - span.start)) *s->failed = true;
+    if (!s->combiner->elements(s->out, s->ix.n, updates, s->index + span.start, span.stop - span.start))
+        *s->failed = true;
 }
 
 typedef enum { ON_A_COPY, IN_PLACE, IN_PLACE_AND_DISTINCT } Mode;

@@ -19,9 +19,11 @@ static float row_max(const float *x, isize n) {
     return lane_max(greater(even, odd));
 }
 
-INLINE floats kept(float *to, isize i, floats x, int live) {
-    if (to) store(to + i, x, live);
-    return x;
+INLINE floats power_at(const float *x, isize n, isize i, int live, float peak, float *powers) {
+    __builtin_prefetch((const void *)((uintptr_t)(x + i) + n * sizeof(float))); /* the next row, while memory is idle */
+    const floats power = exp_of(load(x + i, live) - peak);
+    if (powers) store(powers + i, power, live);
+    return power;
 }
 
 /* Also leaves exp(x - peak) in `powers`, unless that is NULL. */
@@ -29,7 +31,7 @@ INLINE Normalizer normalizer_of(const float *x, isize n, float *powers) {
     float peak = row_max(x, n);
     if (peak == -INFINITY) peak = 0;
     double total;
-    SUM_VECTORS(total, n, kept(powers, i, exp_of(load(x + i, live) - peak), live));
+    SUM_VECTORS(total, n, power_at(x, n, i, live, peak, powers));
     return (Normalizer){peak, total == 0 ? 1 : (float)total};
 }
 
@@ -143,10 +145,13 @@ static PyObject *along_last_axis(RowFunction *function, const Call *call) {
 static PyObject *softmax_kernel(const Call *call) { return along_last_axis(softmax_row, call); }
 static PyObject *softmax_backward_kernel(const Call *call) { return along_last_axis(softmax_backward_row, call); }
 static PyObject *log_softmax_kernel(const Call *call) { return along_last_axis(log_softmax_row, call); }
-static PyObject *log_softmax_backward_kernel(const Call *call) { return along_last_axis(log_softmax_backward_row, call); }
+static PyObject *log_softmax_backward_kernel(const Call *call) {
+    return along_last_axis(log_softmax_backward_row, call);
+}
 
 static bool labels_fit(Array *logits, Array *labels) {
-    return logits && labels && PyArray_NDIM(logits) == 2 && size_of(logits) && has_shape(labels, 1, PyArray_DIMS(logits));
+    return logits && labels && PyArray_NDIM(logits) == 2 && size_of(logits) &&
+           has_shape(labels, 1, PyArray_DIMS(logits));
 }
 
 static PyObject *cross_entropy_kernel(const Call *call) {

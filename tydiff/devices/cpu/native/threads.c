@@ -34,14 +34,19 @@ typedef struct {
 
 static atomic_int wanted = 1;
 
-static struct {
-    atomic_bool taken; /* by one caller at a time; the others work alone */
-    int workers;
-    _Atomic(Batch *) batch;
-    atomic_uint generation;
-    atomic_int inside, asleep;
+typedef struct {
+    _Alignas(64) atomic_uint calls;
+    atomic_bool asleep;
     pthread_mutex_t lock;
     pthread_cond_t wake;
+} Worker;
+
+static struct {
+    atomic_bool taken; /* by one caller at a time; the others work alone */
+    int hired;
+    _Atomic(Batch *) batch;
+    atomic_int inside;
+    Worker workers[MAX_THREADS]; /* thread 0 is the caller */
 } team;
 
 static void work_on(Batch *batch, int thread) {
@@ -59,41 +64,52 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static unsigned await_generation(unsigned seen, bool linger) {
-    for (int64_t end = nanoseconds() + AWAKE_NANOSECONDS; linger && team.generation == seen && nanoseconds() < end;)
-        sched_yield();
-    if (team.generation == seen) {
-        pthread_mutex_lock(&team.lock);
-        team.asleep++;
-        while (team.generation == seen) pthread_cond_wait(&team.wake, &team.lock);
-        team.asleep--;
-        pthread_mutex_unlock(&team.lock);
-    }
-    return team.generation;
+static void await_call(Worker *worker, unsigned answered) {
+    const int64_t bedtime = nanoseconds() + AWAKE_NANOSECONDS;
+    while (worker->calls == answered && nanoseconds() < bedtime) sched_yield();
+    if (worker->calls != answered) return;
+    pthread_mutex_lock(&worker->lock);
+    worker->asleep = true;
+    while (worker->calls == answered) pthread_cond_wait(&worker->wake, &worker->lock);
+    worker->asleep = false;
+    pthread_mutex_unlock(&worker->lock);
 }
 
-static void *worker(void *argument) {
-    int thread = (int)(intptr_t)argument;
-    for (unsigned seen = team.generation;;) {
+static void call(Worker *worker) {
+    worker->calls++;
+    if (!worker->asleep) return;
+    pthread_mutex_lock(&worker->lock); /* once this is free, the worker has either seen the call or begun to wait */
+    pthread_mutex_unlock(&worker->lock);
+    pthread_cond_signal(&worker->wake);
+}
+
+static void *serve(void *argument) {
+    Worker *worker = argument;
+    const int thread = (int)(worker - team.workers);
+    for (;;) {
+        const unsigned answered = worker->calls;
         /* The batch lives on its caller's stack, and the caller doesn't return while anybody is inside. */
         team.inside++;
         Batch *batch = team.batch;
-        bool needed = batch ? thread < batch->threads : thread < wanted;
-        if (batch && needed) work_on(batch, thread);
+        if (batch && thread < batch->threads) work_on(batch, thread);
         team.inside--;
-        seen = await_generation(seen, needed);
+        await_call(worker, answered);
     }
     return NULL;
 }
 
 /* If a thread can't be started, the others take its share. Signals stay with Python's threads. */
-static void hire(int workers) {
-    if (team.workers >= workers) return;
+static void hire(int count) {
+    if (team.hired >= count) return;
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t id; team.workers < workers; team.workers++) {
-        if (pthread_create(&id, NULL, worker, (void *)(intptr_t)(team.workers + 1))) break;
+    for (pthread_t id; team.hired < count; team.hired++) {
+        Worker *worker = &team.workers[team.hired + 1];
+        worker->asleep = false;
+        pthread_mutex_init(&worker->lock, NULL);
+        pthread_cond_init(&worker->wake, NULL);
+        if (pthread_create(&id, NULL, serve, worker)) break;
         pthread_detach(id);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -102,12 +118,7 @@ static void hire(int workers) {
 static void work_together(Batch *batch) {
     hire(batch->threads - 1);
     team.batch = batch;
-    team.generation++;
-    if (team.asleep) {
-        pthread_mutex_lock(&team.lock);
-        pthread_mutex_unlock(&team.lock);
-        pthread_cond_broadcast(&team.wake);
-    }
+    for (int thread = 1; thread < batch->threads && thread <= team.hired; thread++) call(&team.workers[thread]);
     work_on(batch, 0);
     team.batch = NULL;
     while (team.inside) sched_yield();
@@ -149,14 +160,12 @@ int get_threads(void) { return wanted; }
 
 void set_threads(isize count) { wanted = (int)most(1, least(count, MAX_THREADS)); }
 
-/* Also the state of a forked child, which inherits no workers. */
-static void start_afresh(void) {
-    memset(&team, 0, sizeof team);
-    pthread_mutex_init(&team.lock, NULL);
-    pthread_cond_init(&team.wake, NULL);
+/* A forked child inherits no workers. */
+static void disband(void) {
+    team.taken = false;
+    team.hired = 0;
+    team.batch = NULL;
+    team.inside = 0;
 }
 
-int init_threads(void) {
-    start_afresh();
-    return pthread_atfork(NULL, NULL, start_afresh);
-}
+int init_threads(void) { return pthread_atfork(NULL, NULL, disband); }

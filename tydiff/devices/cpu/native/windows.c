@@ -29,8 +29,8 @@ static bool read_slides(const Call *call, Array *x, Slide *down, Slide *across) 
 /* The `i` below `count` for which `first + i * step` lies in an image of `length`. */
 INLINE Span within(isize first, isize step, isize count, isize length) {
     const isize start = first < 0 ? ceil_div(-first, step) : 0;
-    const isize stop = first + (count - 1) * step < length ? count : first < length ? ceil_div(length - first, step) : 0;
-    return (Span){start, stop};
+    if (first + (count - 1) * step < length) return (Span){start, count};
+    return (Span){start, first < length ? ceil_div(length - first, step) : 0};
 }
 
 typedef struct {
