@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="a row, or the start of some rows' names (default: all of the device's)")
+    add("rows", nargs="*", metavar="ROW", help="a row, or the start of some rows' names (default: all but gpt2)")
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--peer-device", choices=("cpu", "cuda"), help="where PyTorch runs, if not on --device")
     add("--no-jax", action="store_true", help="leave JAX out, as --device cuda always does")
@@ -67,7 +67,7 @@ def _cases(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[Ca
         if not any(name.startswith(start) for name in ROWS):
             parser.error(f"no row is named {start!r}; choose from {', '.join(ROWS)}")
     named = [row for row in ROWS.values() if row.name.startswith(tuple(args.rows))]
-    rows = named or [row for row in ROWS.values() if row.device == args.device]
+    rows = named or [row for row in ROWS.values() if row.device == args.device and not row.downloads]
     given = dict(args.size)
     if unknown := given.keys() - {name for row in rows for name in row.sizes}:
         parser.error(f"none of these rows has a size named {min(unknown)!r}; --help lists their sizes")
@@ -110,7 +110,8 @@ def main(argv: Sequence[str]) -> int:
                 setup[report.NAMES[name]] = process.version
             print(report.heading(setting), flush=True)
             for case in cases:
-                for result in measure(case, processes, rounds, seconds):
+                able = {name: p for name, p in processes.items() if name != "jax" or not case.row.downloads}
+                for result in measure(case, able, rounds, seconds):
                     results.append(result)
                     print(report.line(result), flush=True)
 

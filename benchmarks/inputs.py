@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 LEARNING_RATE = 1e-4
 #: The weight of each link in the chain: its gradient neither vanishes nor explodes.
 LINK = 0.004
+GPT2 = "distilbert/distilgpt2"
 
 
 @dataclass
@@ -138,6 +139,10 @@ def _conv2d(s: _Source, batch: int, inp: int, side: int, out: int, kernel: int) 
     return Inputs(leaves, cotangent=s.normal(batch, out, result, result))
 
 
+def _gpt2(s: _Source, prompt: int, tokens: int) -> Inputs:
+    return Inputs({}, {"prompt": s.ids(prompt, 5000)})
+
+
 _MAKERS: dict[str, Callable[..., Inputs]] = {
     "mlp": _mlp,
     "transformer": _transformer,
@@ -157,6 +162,7 @@ _MAKERS: dict[str, Callable[..., Inputs]] = {
     "adam": _adam,
     "matmul": _matmul,
     "conv2d": _conv2d,
+    "gpt2": _gpt2,
 }
 
 

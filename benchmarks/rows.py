@@ -36,6 +36,10 @@ class Row:
     device: str = "cpu"
     #: The largest f32 difference from PyTorch, as a share of the largest value. Long sums need more room.
     tolerance: float = 1e-4
+    #: Whether tydiff spells attention out in ops. The peers always use their fused one.
+    by_hand: bool = False
+    #: Whether it downloads a model. Such a row runs only when named, and has no JAX version.
+    downloads: bool = False
 
 
 def _mlp(name: str, target: float, **sizes: int) -> Row:
@@ -43,9 +47,10 @@ def _mlp(name: str, target: float, **sizes: int) -> Row:
     return Row(name, "mlp", title, sizes, target, ("batch", "first", "second"), 2, _STEP)
 
 
-def _transformer(name: str, target: float, device: str = "cpu", **sizes: int) -> Row:
+def _transformer(name: str, target: float, device: str = "cpu", by_hand: bool = False, **sizes: int) -> Row:
     title = "transformer block step, batch {batch}, {tokens} tokens, {heads} heads of {part}"
-    return Row(name, "transformer", title, sizes, target, ("batch", "tokens"), 2, _STEP, device=device)
+    title += ", attention by hand" * by_hand
+    return Row(name, "transformer", title, sizes, target, ("batch", "tokens"), 2, _STEP, device=device, by_hand=by_hand)
 
 
 def _ordering(name: str, workload: str, title: str, target: float, device: str = "cpu", **sizes: int) -> Row:
@@ -73,6 +78,7 @@ _ALL = (
     _mlp("mlp-large", 1.0, inp=784, first=512, second=128, classes=10, batch=128),
     _mlp("mlp-small", 1.5, inp=64, first=64, second=64, classes=10, batch=32),
     _transformer("transformer", 1.0, batch=16, tokens=128, heads=4, part=32),
+    _transformer("transformer-by-hand", 1.0, by_hand=True, batch=16, tokens=128, heads=4, part=32),
     Row("chain", "chain", "chain of 4 × {links} ops on {n} elements", {"links": 250, "n": 16}, 1.5, ("links",)),
     _ordering("sort-rows", "sort", _SORT, 3, rows=1024, n=1024),
     _ordering("sort-flat", "sort", "stable sort, {n}", 5, n=4 * _MILLION),
@@ -96,6 +102,8 @@ _ALL = (
     Row("matmul", "matmul", "matmul, {m} × {k} × {n}", {"m": 1024, "k": 1024, "n": 1024}, 0.95, ("m", "k", "n"), 3),
     Row("conv2d", "conv2d", "conv2d, {batch} × {inp} × {side} × {side}, {kernel} × {kernel}, {out} out",
         {"batch": 64, "inp": 32, "side": 28, "out": 32, "kernel": 3}, 0.7, ("batch", "side"), 3),
+    Row("gpt2", "gpt2", "distilgpt2, {tokens} greedy tokens after {prompt}, against transformers",
+        {"prompt": 8, "tokens": 50}, 1.5, ("tokens",), variants=("generate",), downloads=True, tolerance=0),
 
     _ordering("gpu-topk", "topk", _TOPK, 1.5, "cuda", rows=65_536, n=1024, k=8),
     _matrix("gpu-cross-entropy", "cross_entropy", "sparse cross entropy", 1.2, "cuda", rows=8192, n=50257),

@@ -29,39 +29,36 @@ T = TypeVar("T")
 Tokens: TypeAlias = Tensor[tuple[Batch, Seq, Width], f32, D, T]
 
 
-class _Norm(nn.Module, Generic[D]):
-    def __init__(self, dev: D, width: Width) -> None:
-        self.weight = nn.Parameter(dev.ones((width,)))
-        self.bias = nn.Parameter(dev.zeros((width,)))
-
-    def __call__(self, x: Tokens[D, T]) -> Tokens[D, T]:
-        return x.layer_norm(self.weight, self.bias)
-
-
 class Block(nn.Module, Generic[D]):
     """Maps `(Batch, Seq, Width)` to the same shape, where the width is `heads * part`."""
 
-    def __init__(self, dev: D, seq: Seq, heads: Heads, part: Part) -> None:
+    def __init__(self, dev: D, heads: Heads, part: Part) -> None:
         width = Width(heads * part)
         self.heads, self.part = heads, part
-        self.future = dev.ones((seq, seq), boolean).triu(1)
-        self.attention_norm = _Norm(dev, width)
-        self.qkv = nn.Linear(dev, width, 3 * width)
-        self.mix = nn.Linear(dev, width, width)
-        self.mlp_norm = _Norm(dev, width)
+        self.attention_norm = nn.LayerNorm(dev, width)
+        self.attention = nn.MultiHeadAttention(dev, width, heads)
+        self.mlp_norm = nn.LayerNorm(dev, width)
         self.up = nn.Linear(dev, width, 4 * width)
         self.down = nn.Linear(dev, 4 * width, width)
 
     def __call__(self, x: Tokens[D, T]) -> Tokens[D, T]:
-        attended = x + self._attend(self.attention_norm(x))
+        attended = x + self.attend(self.attention_norm(x))
         return attended + self.down(self.up(self.mlp_norm(attended)).gelu())
 
-    def _attend(self, x: Tokens[D, T]) -> Tokens[D, T]:
+    def attend(self, x: Tokens[D, T]) -> Tokens[D, T]:
+        return self.attention(x, causal=True)
+
+
+class BlockByHand(Block[D]):
+    """The same, with the attention spelled out in ops, which keep its weights for the backward pass."""
+
+    def attend(self, x: Tokens[D, T]) -> Tokens[D, T]:
         batch, seq, width = x.shape
+        packed = x.linear(self.attention.in_proj_weight, self.attention.in_proj_bias)
         q, k, v = (
             third.reshape((batch, seq, self.heads, self.part)).transpose(1, 2)
-            for third in self.qkv(x).split((width, width, width), -1)
+            for third in packed.split((width, width, width), -1)
         )
-        scores = (q / math.sqrt(self.part)) @ k.transpose()
-        mixed = scores.masked_fill(self.future, -math.inf).softmax() @ v
-        return self.mix(mixed.transpose(1, 2).reshape(x.shape))
+        future = x.device.ones((seq, seq), boolean).triu(1)
+        mixed = ((q / math.sqrt(self.part)) @ k.transpose()).masked_fill(future, -math.inf).softmax() @ v
+        return self.attention.out_proj(mixed.transpose(1, 2).reshape(x.shape))

@@ -14,6 +14,7 @@ from benchmarks.__main__ import main
 from benchmarks.harness import LibraryError, Process, disagreement, measure
 from benchmarks.rows import ROWS, Case, scaled, tiny
 from benchmarks.worker import Prepared
+from tests.support import need
 
 
 def small(name, **options):
@@ -97,19 +98,19 @@ def test_peak_memory_counts_a_result_and_its_gradient():
 
 @pytest.fixture(scope="module")
 def libraries():
-    pytest.importorskip("torch")
+    need("torch")
     from benchmarks.libraries import in_torch, in_tydiff
 
     return in_tydiff.Library("cpu"), in_torch.Library("cpu")
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
-def test_each_row_agrees_with_every_spelling_in_pytorch(libraries, row):
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if not row.downloads])
+def test_each_row_agrees_with_every_spelling_in_pytorch(libraries, name):
     def outputs(library, job):
         return [library.numpy(tensor) for _ in range(2) for tensor in job.read(job.run())]
 
-    ours, theirs = libraries
+    (ours, theirs), row = libraries, ROWS[name]
     for case in [small(row.name, dtype=d, pattern=p) for d in row.dtypes for p in ("random", *row.patterns)]:
         data = inputs.make(case)
         for variant in case.variants:
@@ -119,7 +120,7 @@ def test_each_row_agrees_with_every_spelling_in_pytorch(libraries, row):
 
 
 def test_the_command_writes_its_report(tmp_path):
-    pytest.importorskip("torch")
+    need("torch")
     command = [
         sys.executable,
         "-m",

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..inputs import LEARNING_RATE, LINK, Array, Inputs
+from ..inputs import GPT2, LEARNING_RATE, LINK, Array, Inputs
 from ..rows import Case
 from . import Job
 
@@ -125,6 +126,17 @@ def _adam(weight: Tensor, gradient: Tensor) -> Job:
     return Job(opt.step, lambda _: [weight])
 
 
+def _gpt2(prompt: Tensor, tokens: int) -> Job:
+    model = import_module("transformers").GPT2LMHeadModel.from_pretrained(GPT2).to(prompt.device)
+    model.generation_config.eos_token_id = None
+
+    def run() -> tuple[Tensor]:
+        with torch.inference_mode():
+            return (model.generate(prompt[None], max_new_tokens=tokens, do_sample=False)[0, len(prompt) :],)
+
+    return Job(run)
+
+
 class Library:
     def __init__(self, device: str) -> None:
         self.device = device
@@ -146,6 +158,8 @@ class Library:
         named = {name: torch.tensor(array, device=self.device) for name, array in inputs.leaves.items()}
         leaves = list(named.values())
         constants = [torch.tensor(array, device=self.device) for array in inputs.constants.values()]
+        if workload == "gpt2":
+            return [_gpt2(constants[0], case.sizes["tokens"])]
         if workload == "adam":
             return [_adam(leaves[0], constants[0])]
         if workload in ("mlp", "transformer"):

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import tydiff
 from tydiff import Cpu, Cuda, Device, Dim, boolean, cpu, f32, f64, i64, losses, nn, optim, vjp
 
-from ..inputs import LEARNING_RATE, LINK, Array, Inputs
+from ..inputs import GPT2, LEARNING_RATE, LINK, Array, Inputs
 from ..rows import Case
-from ..transformer import Batch, Block, Heads, Part, Seq, Width
+from ..transformer import Batch, Block, BlockByHand, Heads, Part, Seq, Width
 from . import Job
 
 Op = Callable[..., Any]
 
 _DTYPES: dict[str, Any] = {"float32": f32, "float64": f64, "int64": i64, "bool": boolean}
+_IN, _OUT = "attention.in_proj_", "attention.out_proj."
 
 
 class Kinds(Dim): ...
@@ -102,6 +104,13 @@ def _adam(weight: Any, gradient: Any) -> Job:
     return Job(lambda: opt.step(grads), lambda _: [model.weight])
 
 
+def _gpt2(dev: Device, prompt: list[int], tokens: int) -> Job:
+    example = import_module("examples.gpt2")
+    model = example.load_model(dev, GPT2)
+    model.config = replace(model.config, end_token=None)
+    return Job(lambda: [dev.tensor(list(example.generate(dev, model, prompt, tokens, 1, 1.0)), dtype=i64)])
+
+
 class Library:
     def __init__(self, device: str) -> None:
         self.gpu = device == "cuda"
@@ -117,6 +126,8 @@ class Library:
         workload, sizes = case.row.workload, case.sizes
         named = {name: self._tensor(array) for name, array in inputs.leaves.items()}
         constants = [self._tensor(array) for array in inputs.constants.values()]
+        if workload == "gpt2":
+            return [_gpt2(self.dev, constants[0].tolist(), sizes["tokens"])]
         if workload == "adam":
             return [_adam(named["weight"], constants[0])]
         if workload == "mlp":
@@ -125,7 +136,9 @@ class Library:
         if workload == "transformer":
             shape = (Batch(sizes["batch"]), Seq(sizes["tokens"]), Width(sizes["heads"] * sizes["part"]))
             x, target = (tensor.realize(shape) for tensor in constants)
-            block = Block(self.dev, shape[1], Heads(sizes["heads"]), Part(sizes["part"]))
+            kind = BlockByHand if case.row.by_hand else Block
+            block = kind(self.dev, Heads(sizes["heads"]), Part(sizes["part"]))
+            named = {name.replace("qkv.", _IN).replace("mix.", _OUT): weight for name, weight in named.items()}
             return [_step(block, losses.mse, variant, named, x, target)]
         if workload == "cross_entropy":
             constants = [constants[0].as_index(sizes["n"])]
