@@ -165,6 +165,8 @@ def test_nan_is_found_replaced_and_kept_by_clamp(dev, dtype):
     assert_equal(x.nans_to(7), [7, 7, INF, -INF, 0.5])
     assert_equal(gradient(lambda x: x.nans_to(7), x), [0, 0, 1, 1, 1])
     assert_equal(x.clamp(0, 1), [NAN, NAN, 1, 0, 0.5])
+    assert_equal(gradient(lambda x: x.clamp(0, 1), x), [0, 0, 0, 0, 1])
+    assert_equal(x.clamp(high=NAN), [NAN] * 5)
 
 
 @each("dtype", INTEGERS)

@@ -207,7 +207,7 @@ def _triangle(name: str, x: Value, diagonal: int) -> Value:
     op = Op(name, x)
     k = op.kernels
     offset = k.sub(k.arange(n=columns), k.reshape(k.arange(n=rows), shape=(rows, 1)))
-    kept = (k.le if name == "tril" else k.ge)(offset, int(as_int(name, "diagonal", diagonal)))
+    kept = (k.le if name == "tril" else k.ge)(offset, max(-rows, min(int(as_int(name, "diagonal", diagonal)), columns)))
     return op.result(k.choose(kept, op.arrays[0], 0), x._shape)
 
 

@@ -194,3 +194,8 @@ def all_of(x: Value, axis: object = None) -> Value:
     require("all", x._dtype, BOOLEANS)
     axes, shape = reduction("all", x._shape, axis)
     return constant("all", x._kernels.all(x._data, axes=axes), shape, boolean, (x,))
+
+
+# These can't shadow the builtins here, but Python's error for a wrong argument should give the name that was called.
+total.__qualname__, greatest.__qualname__, least.__qualname__ = "sum", "max", "min"
+any_of.__qualname__, all_of.__qualname__ = "any", "all"
