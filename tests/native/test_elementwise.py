@@ -13,6 +13,7 @@ EXACT = {
     "mul": np.multiply,
     "div": np.divide,
     "chain": lambda g, slope: np.where(g == 0, 0, g * slope),
+    "chain_over": lambda g, divisor: np.where(g == 0, 0, g / divisor),
     "relu_backward": lambda g, y: np.where(y <= 0, 0, g),
     "tanh_backward": lambda g, y: np.where(g == 0, 0, g * (1 - y * y)),
     "sigmoid_backward": lambda g, y: np.where(g == 0, 0, g * (y * (1 - y))),
@@ -47,6 +48,7 @@ def test_a_view_gives_the_bits_of_its_copy(c, rng, normal):
         x = x.transpose(rng.permutation(x.ndim))[tuple(slice(None, None, rng.choice([1, 2, -1])) for _ in x.shape)]
         assert c.copy(x).flags.c_contiguous
         assert_array_equal(c.copy(x), x)
+        assert (c.contiguous(x) is x) == x.flags.c_contiguous and c.widen(x) is x
         assert_array_equal(c.tanh(x), c.tanh(x.copy()))
 
 
@@ -97,6 +99,12 @@ def test_sums_over_neighbouring_axes(c, normal):
             for keepdims in (False, True):
                 expected = x.sum(axes, np.float64, keepdims=keepdims).astype(F32)
                 assert_allclose(c.sum(x, axes=axes, keepdims=keepdims), expected, atol=3e-4, strict=True)
+
+
+def test_sums_of_squares_do_not_overflow(c, normal):
+    for shape in SHAPES:
+        x = np.asarray(normal(*shape) * np.float32(1e30)).T
+        assert_allclose(c.sum_squares(x), np.asarray(np.square(x, dtype=float).sum()), rtol=1e-12, strict=True)
 
 
 def test_long_sums_do_not_drift(c):

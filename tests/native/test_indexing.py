@@ -22,6 +22,7 @@ def test_take(c, rng, normal, dtype):
     for outer, n, inner, count in [*SIZES, (1, 5, 700, 60), (3, 100, 1, 40_002)]:
         x, index = (normal(outer, n, inner) * 2).astype(int).astype(dtype), rng.integers(n, size=(count // 2, 2)).T
         assert_array_equal(c.take(x, index, axes=range(1, 2)), x[:, index], strict=True)
+        assert_array_equal(c.take(x[:, ::-1], index, axes=range(1, 2)), x[:, ::-1][:, index])
     assert_array_equal(c.take(x, np.array(205), axes=range(2)), x[2, 5])
 
 

@@ -44,6 +44,12 @@ def test_cross_entropy(c, rng, normal):
             agree(c, "cross_entropy_backward", g, x, labels)
 
 
+def test_a_nearly_certain_row_keeps_its_small_loss(c):
+    x = np.float32([[-18, 0, -18], [-5, 0, -40]])
+    agree(c, "cross_entropy", x, np.array([1, 1]), atol=0)
+    agree(c, "log_softmax", x, axis=1, atol=0)
+
+
 @pytest.mark.parametrize("label", [-1, 3, 2**62])
 def test_a_label_out_of_bounds_is_an_error(c, normal, label):
     with pytest.raises(IndexError):

@@ -114,9 +114,12 @@ static void take_task(const void *job, isize task, void *unused) {
 static PyObject *take_kernel(const Call *call) {
     atomic_bool failed = false;
     Take take = {.failed = &failed};
-    Array *x = any_array(call->operands[0]), *given_index = i64_array(call->operands[1]);
-    if (!read_indexing(&take.ix, call, x, given_index) || !PyArray_IS_C_CONTIGUOUS(x)) return DECLINED;
-    OWNED index = in_c_order(given_index);
+    Array *given_x = any_array(call->operands[0]), *given_index = i64_array(call->operands[1]);
+    if (!read_indexing(&take.ix, call, given_x, given_index)) return DECLINED;
+    /* A view is worth copying only if much of it is read. */
+    if (!PyArray_IS_C_CONTIGUOUS(given_x) && take.ix.count < take.ix.n / 2) return DECLINED;
+    OWNED x = in_c_order(given_x);
+    OWNED index = x ? in_c_order(given_index) : NULL;
     OWNED out = index ? new_array(take.ix.rank, take.ix.picked_shape, PyArray_TYPE(x)) : NULL;
     if (!out) return NULL;
     take.bytes = take.ix.inner * PyArray_ITEMSIZE(x);

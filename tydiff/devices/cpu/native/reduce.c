@@ -80,6 +80,38 @@ static PyObject *sum_kernel(const Call *call) {
 }
 
 typedef struct {
+    const float *x;
+    isize n;
+    double *totals; /* one for each task */
+} Squares;
+
+static void squares_task(const void *job, isize task, void *unused) {
+    typedef double doubles __attribute__((vector_size(8 * LANES)));
+    const Squares *squares = job;
+    const Span span = span_of(task, TASK_ELEMENTS, squares->n);
+    doubles totals = {0};
+    EACH_VECTOR(span.stop - span.start, {
+        const doubles wide = __builtin_convertvector(load(squares->x + span.start + i, live), doubles);
+        totals += wide * wide;
+    });
+    squares->totals[task] = 0;
+    for (int lane = 0; lane < LANES; lane++) squares->totals[task] += totals[lane];
+}
+
+static PyObject *sum_squares_kernel(const Call *call) {
+    Array *x = f32_array(call->operands[0]);
+    if (!x || !PyArray_ISONESEGMENT(x)) return DECLINED;
+    const isize n = size_of(x), tasks = ceil_div(n, TASK_ELEMENTS);
+    OWNED out = new_array(0, NULL, NPY_DOUBLE);
+    TEMPORARY double *totals = out ? temporary(tasks * sizeof(double)) : NULL;
+    if (!totals || !run_tasks(squares_task, &(Squares){PyArray_DATA(x), n, totals}, tasks, n, 0)) return NULL;
+    double total = 0;
+    for (isize task = 0; task < tasks; task++) total += totals[task];
+    *(double *)PyArray_DATA(out) = total;
+    return Py_NewRef(out);
+}
+
+typedef struct {
     int64_t low, high;
 } Bounds;
 

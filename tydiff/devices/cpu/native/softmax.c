@@ -35,6 +35,16 @@ INLINE Normalizer normalizer_of(const float *x, isize n, float *powers) {
     return (Normalizer){peak, total == 0 ? 1 : (float)total};
 }
 
+INLINE floats unless_one(floats x) { return zero_where(x == 1, x); }
+
+/* Where the peak's own 1 is nearly all of the total, it has rounded the rest away, so that is summed again alone. */
+static float log_total_of(const float *x, isize n, Normalizer by) {
+    if (!(by.total < 1 + 1.0f / 32)) return logf(by.total);
+    double rest;
+    SUM_VECTORS(rest, n, unless_one(exp_of(load(x + i, live) - by.peak)));
+    return log1pf((float)rest);
+}
+
 static void scaled_softmax(float *out, const float *x, isize n, float scale) {
     const float factor = scale / normalizer_of(x, n, out).total;
     EACH_VECTOR(n, store(out + i, load(out + i, live) * factor, live));
@@ -75,7 +85,7 @@ static void log_softmax_row(const Rows *r, isize row) {
     const float *x = r->x + row * r->n;
     float *out = r->out + row * r->n;
     const Normalizer by = normalizer_of(x, r->n, NULL);
-    const float log_total = logf(by.total);
+    const float log_total = log_total_of(x, r->n, by);
     EACH_VECTOR(r->n, store(out + i, load(x + i, live) - by.peak - log_total, live));
 }
 
@@ -97,7 +107,7 @@ static void log_softmax_backward_row(const Rows *r, isize row) {
 static void cross_entropy_row(const Rows *r, isize row) {
     const float *x = r->x + row * r->n;
     const Normalizer by = normalizer_of(x, r->n, NULL);
-    r->out[row] = logf(by.total) - (x[r->labels[row]] - by.peak);
+    r->out[row] = log_total_of(x, r->n, by) - (x[r->labels[row]] - by.peak);
 }
 
 static void cross_entropy_backward_row(const Rows *r, isize row) {
