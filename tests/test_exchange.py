@@ -218,6 +218,12 @@ def test_lists_and_buffers_go_in(dev):
     assert dev.tensor([[], []]).shape == (2, 0)
 
 
+def test_bytes_are_numbers_only_to_an_integer_dtype(dev):
+    assert (dev.tensor(b"1\xff", dtype=i64).tolist(), dev.tensor(b"", dtype=u8).shape) == ([49, 255], (0,))
+    with pytest.raises(DtypeError, match="strings"):
+        dev.tensor(b"1.5")
+
+
 def test_pandas_columns_go_in_by_position(dev):
     pd = need("pandas")
     for kind in ("int64", "float32", "Int64", "UInt8", "Float64", "category", "object", "Sparse[int]"):

@@ -31,7 +31,7 @@ def needs_dlpack(data: Any) -> bool:
 
 def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
     """A new C-ordered array, aligned and in the machine's byte order."""
-    array = _as_array(op, data)
+    array = _as_array(op, memoryview(data) if isinstance(data, bytes) and dtype in INTEGERS else data)
     if dtype in INTEGERS and array.dtype.kind == "f" and isinstance(data, list | tuple):
         array = np.array(data, object)  # NumPy rounds a list that mixes small ints with huge ones to floats
     if array.dtype.kind == "O":

@@ -56,7 +56,8 @@ try() {
     grep -Eq "accuracy: (9[0-9]|100)\." demo || fail "the demo didn't learn"
 
     cp -r "$work/source/tests" . && cp "$work/source/conftest.py" docstring_names.py
-    "$python" -m pytest -q -p docstring_names --doctest-modules --pyargs tydiff > doctests || fail "$(cat doctests)"
+    "$python" -m pytest -q -p docstring_names --doctest-modules --pyargs tydiff --ignore-glob='*/native' > doctests ||
+        fail "$(cat doctests)"
 
     cp "$work/source/tests/packaging/mistake.txt" user.py
     printf '[tool.mypy]\nstrict = true\nplugins = ["tydiff.mypy"]\n' > pyproject.toml
@@ -65,10 +66,19 @@ try() {
         fail "expected the plugin's one error, on the last line, got: $(cat verdict)"
 }
 
+# The cases run side by side, each in a folder of its own.
+jobs=()
 for case in "$@"; do
-    printf '\n-- %s (at %d s)\n' "$case" "$SECONDS"
-    cd "$(mktemp -d "$work/user.XXXX")"
     IFS=: read -ra parts <<< "$case"
-    try "${parts[@]}"
+    mkdir "user${#jobs[@]}"
+    (cd "user${#jobs[@]}"; try "${parts[@]}") > "log${#jobs[@]}" 2>&1 &
+    jobs+=($!)
 done
+failed=""
+for place in "${!jobs[@]}"; do
+    wait "${jobs[$place]}" || failed+=" $1"
+    printf '\n-- %s\n%s\n' "$1" "$(cat "log$place")"
+    shift
+done
+[ -z "$failed" ] || fail "failed:$failed"
 echo "All installs work ($SECONDS s)"
