@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from typing_extensions import TypeVar
 
 from .creation import Cpu, Device
 from .devices import Array
-from .dtypes import FLOATS, f32
+from .dtypes import FLOATS, Float, f32
 from .graph import Leaf, Role
 from .merging import NOT_DATA, Quiet
 from .ops import arguments
@@ -38,7 +38,11 @@ class Variable(Tensor[_S, _E, _D, NoneTape]):
         self._node = Leaf(self, Role.FROZEN) if x._dtype in FLOATS else None
         self._set_tape(NOT_DATA)
 
-    def assign(self, tensor: Tensor[_S, _E, _D, _T]) -> None:
+    @overload
+    def assign(self, tensor: Tensor[_S, _E, _D, _T]) -> None: ...
+    @overload  # `Module.parameters()` erases the types, so only the run time can check what is assigned to those
+    def assign(self: Variable[tuple[int, ...], Float, Device], tensor: Value) -> None: ...
+    def assign(self, tensor: Value) -> None:
         """Replaces the value, by one of the same shape, dtype and device. A pending backward pass keeps the old one.
 
         >>> w = nn.Parameter(dev.zeros((2,)))

@@ -169,6 +169,7 @@ def attend(dev, *memory, **masks):
         (lambda d: nn.MultiHeadAttention(d, W, 3), ShapeError, "Width=4 can't be shared by 3 heads"),
         (lambda d: nn.MultiHeadAttention(d, W, 0), ShapeError, "0 heads"),
         (lambda d: attend(d, d.ones((3, 5, 4))), ShapeError, "differ before the length"),
+        (lambda d: attend(d, True), DtypeError, "the memory must be a tensor"),
         (lambda d: attend(d, padding=d.ones((2, 3))), DtypeError, "padding is boolean"),
         (lambda d: attend(d, padding=d.ones((3,), boolean)), ShapeError, r"padding must be .*here \(2, 3\)"),
         (lambda d: attend(d, mask=d.ones((2, 3), boolean)), ShapeError, r"mask must be \(queries, keys\)"),

@@ -19,7 +19,7 @@ from ..tensor import Tensor
 from .activations import Dropout
 from .building import check, filled, uniform, xavier_bound
 from .erasure import AnyRank, alongside, dims, sequence
-from .generics import D2, S2, S3, S4, D, E, F, In, Keys, N, Queries, S, T, Ts
+from .generics import D2, S3, S4, D, E, F, In, Keys, N, Queries, S, T, Ts
 from .layer import Port, SameWidth
 from .linear import Linear
 from .module import arguments
@@ -96,7 +96,18 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         self,
         x: Tensor[tuple[*Ts, Queries, In], E, D, T],
         /,
-        memory: Tensor[tuple[*Ts, Keys, In], E, D, T] | Tensor[tuple[*Ts, Keys, In], E, D],
+        memory: Tensor[tuple[*Ts, Keys, In], E, D, T],
+        *,
+        causal: bool = False,
+        padding: Mask[tuple[*Ts, Keys], D] | None = None,
+        mask: Mask[tuple[Queries, Keys], D] | None = None,
+    ) -> Tensor[tuple[*Ts, Queries, In], E, D, T]: ...
+    @overload
+    def __call__(
+        self,
+        x: Tensor[tuple[*Ts, Queries, In], E, D, T],
+        /,
+        memory: Tensor[tuple[*Ts, Keys, In], E, D],
         *,
         causal: bool = False,
         padding: Mask[tuple[*Ts, Keys], D] | None = None,
@@ -106,7 +117,7 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         self,
         x: Tensor[S, E, D, T],
         /,
-        memory: Tensor[S2, E, D, T] | Tensor[S2, E, D] | None = None,
+        memory: object = None,
         *,
         causal: bool = False,
         padding: Mask[S3, D] | None = None,
@@ -116,8 +127,12 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         rows = sequence(self, x, width)
         if memory is None:
             q, k, v = rows.linear(self.in_proj_weight, self.in_proj_bias).split(int(width), -1)
-        else:
+        elif isinstance(memory, Tensor):
             q, k, v = self._projected(rows, memory)
+        else:
+            raise DtypeError(
+                f"MultiHeadAttention: the memory must be a tensor, got {type(memory).__name__}; pass masks by name"
+            )
         q, k, v = (self._by_head(part) for part in (q, k, v))
         (*batch, heads, queries, _), keys = q.shape, k.shape[-2]
         barred: list[AnyRank[boolean, D, NoneTape]] = []
@@ -142,7 +157,7 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         return self.dropout((scores if barred is None else scores.masked_fill(barred, -math.inf)).softmax()) @ v
 
     def _projected(
-        self, x: AnyRank[E, D, T], memory: Tensor[S, E, D, T] | Tensor[S, E, D]
+        self, x: AnyRank[E, D, T], memory: Tensor[S, E, D, T]
     ) -> tuple[AnyRank[E, D, T], AnyRank[E, D, T], AnyRank[E, D, T]]:
         """The queries of `x`, and the keys and values of `memory`."""
         width = self.in_proj_weight.shape[1]

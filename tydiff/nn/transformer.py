@@ -183,7 +183,7 @@ class DecoderBlock(_Block[In, D, E]):
     def __call__(
         self,
         x: Tensor[tuple[*Ts, Queries, In], E, D, T],
-        memory: Tensor[tuple[*Ts, Keys, In], E, D, T] | Tensor[tuple[*Ts, Keys, In], E, D],
+        memory: Tensor[tuple[*Ts, Keys, In], E, D, T],
         *,
         causal: bool = True,
         padding: Mask[tuple[*Ts, Queries], D] | None = None,
@@ -235,7 +235,7 @@ class Decoder(Module, Generic[In, D, E]):
     def __call__(
         self,
         x: Tensor[tuple[*Ts, Queries, In], E, D, T],
-        memory: Tensor[tuple[*Ts, Keys, In], E, D, T] | Tensor[tuple[*Ts, Keys, In], E, D],
+        memory: Tensor[tuple[*Ts, Keys, In], E, D, T],
         *,
         causal: bool = True,
         padding: Mask[tuple[*Ts, Queries], D] | None = None,
@@ -311,7 +311,7 @@ class Transformer(Module, Generic[In, D, E]):
     def __call__(
         self,
         source: Tensor[tuple[*Ts, Keys, In], E, D, T],
-        target: Tensor[tuple[*Ts, Queries, In], E, D, T] | Tensor[tuple[*Ts, Queries, In], E, D],
+        target: Tensor[tuple[*Ts, Queries, In], E, D, T],
         *,
         causal: bool = True,
         source_padding: Mask[tuple[*Ts, Keys], D] | None = None,

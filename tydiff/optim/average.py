@@ -32,7 +32,7 @@ class MovingAverage(Module, Generic[_M]):
         self.decay = within(self, "decay", decay, 0, 1)
         if not isinstance(model, Module) or not model.parameters():
             raise TypeError(f"MovingAverage: takes an nn.Module that has parameters, got {type(model).__name__}")
-        self.model = copy.deepcopy(model).freeze().eval()
+        self.model: _M = copy.deepcopy(model).freeze().eval()
         weights = self.model.parameters()
         self.updates = Buffer(next(iter(weights.values())).device.zeros((), i64))
         # An f16 average would round most updates away.
