@@ -74,7 +74,7 @@ def predict(dev: D, model: Cnn[D], split: Split) -> NDArray[np.int64]:
 
 
 def main() -> None:
-    task = read_task(__doc__, "cnn.png", digit_epochs=10, file_epochs=3)
+    task = read_task(__doc__, "cnn.png", digit_epochs=10, file_epochs=5)
     model, curve = fit(task.dev, task.train, task.epochs)
     task.report(curve, predict(task.dev, model, task.test))
 

@@ -276,7 +276,7 @@ def _integer_range(x: Array) -> tuple[int, int]:
 
 
 def _nearest(old: int, new: int) -> HostArray:
-    """The old place that each new one copies. Unless one size divides the other, PyTorch's f32 rounding decides."""
+    """The old place that each new one copies. Where the scale isn't whole, PyTorch's f32 rounding decides."""
     if new % old == 0:
         return np.arange(new, dtype=np.int64) // (new // old)
     places: HostArray = np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))
