@@ -1,5 +1,6 @@
 """The ordering and indexing rules as plain loops, which share nothing with the kernels."""
 
+import math
 import operator
 
 import numpy as np
@@ -25,7 +26,8 @@ def argsort(x, axis, descending=False):
 
 
 def slices(x, axis):
-    return [part.ravel().tolist() for part in np.moveaxis(x, axis, 0)]
+    parts = np.moveaxis(x, axis, 0)
+    return parts.reshape(len(parts), math.prod(parts.shape[1:])).tolist()
 
 
 def unique(items, signed_zeros=False):

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -105,18 +107,21 @@ PICKS = [
 ]
 
 
-def picks(rng):
+@functools.cache
+def picks():
     """Each of `PICKS`, with indices that repeat and may be negative."""
+    rng, found = np.random.default_rng(1), []
     for form, shape, index_shape, axis in PICKS:
         n = np.maximum(shape[: index_shape[-1]] if form == "nd" else shape[axis], 1)
         index = np.asarray(rng.integers(-n, n, index_shape))
-        yield form, shape, index, axis, *loops.targets(form, shape, index, axis)
+        found.append((form, shape, index, axis, *loops.targets(form, shape, index, axis)))
+    return found
 
 
 @each("dtype", DTYPES)
 def test_gather_agrees_with_a_loop(dev, dtype):
     rng = np.random.default_rng(0)
-    for form, shape, index, axis, picked, places in picks(rng):
+    for form, shape, index, axis, picked, places in picks():
         array = awkward(rng, shape, dtype)
         for x, indices in zip(layouts(dev, array), layouts(dev, index)):
             assert_bits(read(form, x, indices, axis), loops.gather(array, picked, places))
@@ -151,7 +156,7 @@ def without_tiny(array):
 @pytest.mark.parametrize(("op", "dtype"), [(op, dtype) for op in OPS for dtype in dtypes_of(op)], ids=str)
 def test_scatter_applies_duplicates_one_by_one(dev, op, dtype):
     rng = np.random.default_rng(0)
-    for form, shape, index, axis, picked, places in picks(rng):
+    for form, shape, index, axis, picked, places in picks():
         base, updates = (without_tiny(awkward(rng, each, dtype, share=0.4)) for each in (shape, picked))
         expected = loops.scatter(base, places, updates, op)
         for x, indices, given in zip(*(layouts(dev, array) for array in (base, index, updates))):
@@ -165,7 +170,7 @@ def test_scatter_applies_duplicates_one_by_one(dev, op, dtype):
 def test_scatter_gradients_agree_with_a_loop_at_ties_and_zeros(dev, op, dtype):
     rng = np.random.default_rng(0)
     pool = np.array([-1, 0.5, 1, 2] + [0] * (op != "div"), numpy_dtype(dtype))
-    for form, shape, index, axis, picked, places in picks(rng):
+    for form, shape, index, axis, picked, places in picks():
         base, updates = (np.asarray(rng.choice(pool, each)) for each in (shape, picked))
         seed = rng.integers(1, 9, shape)
         expected = loops.scatter_gradients(base, places, updates, op, seed)

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,7 @@ from tests.ops.values import (
     tensor,
 )
 from tydiff import DtypeError, Index, ShapeError, boolean, f16, f32, f64, i8, i32, i64, jvp, u64
+from tydiff.devices.cpu.ordering import FILTER_FROM, PACK_FROM
 
 test_table = table(
     Row("sort", "nm->nm", lambda x: x.sort(), lambda t, x: x.sort()[0]),
@@ -93,10 +96,18 @@ def patterns(rng, shape, dtype):
         yield np.where(rng.random(shape) < 0.02, few, near_one)
 
 
-def check_sort_and_topk(dev, array, ks):
+def with_orders(array):
+    return array, {descending: loops.argsort(array, -1, descending) for descending in (False, True)}
+
+
+@functools.lru_cache(1)  # the devices take each case in turn
+def ordered_patterns(shape, dtype):
+    return list(map(with_orders, patterns(np.random.default_rng(shape), shape, dtype)))
+
+
+def check_sort_and_topk(dev, array, orders, ks):
     x = tensor(dev, array)
-    for descending in (False, True):
-        order = loops.argsort(array, -1, descending)
+    for descending, order in orders.items():
         values, indices = x.sort_with_indices(descending=descending)
         assert_equal(indices, order)
         assert_bits(values, np.take_along_axis(array, order, -1))
@@ -106,22 +117,22 @@ def check_sort_and_topk(dev, array, ks):
 
 @large
 @each("dtype", DTYPES)
-@each("shape", [(1023,), (1025,), (33, 32), (4095,), (4100,), (40, 130)])
+@each("shape", [(PACK_FROM - 1,), (PACK_FROM + 1,), (32, PACK_FROM // 32), (FILTER_FROM + 4,), (32, FILTER_FROM // 31)])
 def test_sizes_on_both_sides_of_each_switch(dev, dtype, shape):
     n = shape[-1]
-    for array in patterns(np.random.default_rng(n), shape, dtype):
-        check_sort_and_topk(dev, array, {1, 2, 7, n // 16, n // 16 + 1, n // 4, n // 4 + 1, n})
+    for array, orders in ordered_patterns(shape, dtype):
+        check_sort_and_topk(dev, array, orders, {1, 2, 7, n // 16, n // 16 + 1, n // 4, n // 4 + 1, n})
 
 
 @large
 @each("dtype", [f32, i64])
 def test_enough_rows_for_several_threads(dev, dtype):
-    check_sort_and_topk(dev, awkward(np.random.default_rng(0), (70, 1000), dtype, share=0.1), [5])
+    check_sort_and_topk(dev, *with_orders(awkward(np.random.default_rng(0), (70, 1000), dtype, share=0.1)), [5])
 
 
 @each("dtype", [f16, f32, f64, i8, u64])
 def test_a_long_row(dev, dtype):
-    check_sort_and_topk(dev, awkward(np.random.default_rng(0), (2100,), dtype), [3, 40])
+    check_sort_and_topk(dev, *with_orders(awkward(np.random.default_rng(0), (2100,), dtype)), [3, 40])
 
 
 @each("dtype", DTYPES)
@@ -183,7 +194,7 @@ def test_unique_agrees_with_a_loop(dev, dtype, signed_zeros):
 
 @large
 @each("dtype", DTYPES)
-@each("n", [1023, 2500])
+@each("n", [PACK_FROM - 1, PACK_FROM + 100])
 def test_unique_on_both_sides_of_each_switch(dev, dtype, n):
     for turn, array in enumerate(patterns(np.random.default_rng(n), (n,), dtype)):
         check_unique(tensor(dev, array), array, None, signed_zeros=turn == 1)

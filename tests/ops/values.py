@@ -1,5 +1,6 @@
 """Inputs that find faults, and comparisons that notice them."""
 
+import functools
 import re
 
 import numpy as np
@@ -39,9 +40,12 @@ def numpy_dtype(dtype):
     return np.dtype(bool if name == "boolean" else f"{name[0]}{int(name[1:]) // 8}")
 
 
+_BY_NUMPY = {numpy_dtype(dtype): dtype for dtype in DTYPES}
+
+
 def tensor(dev, array):
     """A tensor of the array's own dtype."""
-    return dev.tensor(array, dtype=next(dtype for dtype in DTYPES if numpy_dtype(dtype) == array.dtype))
+    return dev.tensor(array, dtype=_BY_NUMPY[array.dtype])
 
 
 def ints(like, values):
@@ -49,6 +53,7 @@ def ints(like, values):
     return getattr(like, "device", like).tensor(values, dtype=i64)
 
 
+@functools.cache
 def extremes(dtype):
     """The values of a dtype that break naive code, some of them neighbours that only the last bit tells apart."""
     kind = numpy_dtype(dtype)
@@ -116,7 +121,10 @@ def assert_equal(actual, expected):
     """The same shape and values, where NaN equals NaN and 0.0 equals −0.0."""
     got = actual.numpy()
     assert isinstance(got, np.ndarray)
-    np.testing.assert_array_equal(got, np.asarray(expected, getattr(expected, "dtype", got.dtype)), strict=True)
+    wanted = np.asarray(expected, getattr(expected, "dtype", got.dtype))
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    if got.tobytes() != wanted.tobytes():  # NumPy's assertions are slow, so they only judge what may differ
+        np.testing.assert_array_equal(got, wanted)
 
 
 def assert_bits(actual, expected):
@@ -129,7 +137,8 @@ def assert_near(actual, expected, tolerance=None):
     got, wanted = actual.numpy(), np.asarray(expected, np.float64)
     tolerance = tolerance or {2: 8e-3, 4: 2e-5, 8: 1e-11}[got.itemsize]
     assert got.shape == wanted.shape
-    np.testing.assert_allclose(got.astype(np.float64), wanted, rtol=tolerance, atol=tolerance)
+    if not (np.isfinite(wanted).all() and (abs(got - wanted) <= tolerance * (1 + abs(wanted))).all()):
+        np.testing.assert_allclose(got.astype(np.float64), wanted, rtol=tolerance, atol=tolerance)
 
 
 def refusals(*rows):
