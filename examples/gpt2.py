@@ -199,6 +199,8 @@ def read_config(path: Path) -> Config:
         for key, value in usual.items():
             if given.get(key, value) != value:
                 raise InputError(f"{path}: {key} is {given[key]!r}; this example runs only models with {value!r}")
+        if given["n_layer"] < 1 or given["n_head"] < 1 or given["n_embd"] % given["n_head"]:
+            raise ValueError("it needs a layer, and a number of heads that divides the width")
         return Config(
             Vocab(given["vocab_size"]),
             Context(given["n_positions"]),

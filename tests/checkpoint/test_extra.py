@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NewType, NotRequired, TypedDict
 
 import numpy as np
 import pytest
 
 import tydiff
 from tests.checkpoint.samples import Net, refusal
+
+Epoch = NewType("Epoch", int)
 
 
 class Score(TypedDict):
@@ -18,10 +20,11 @@ class Score(TypedDict):
 
 
 class Progress(TypedDict):
-    epoch: int
+    epoch: Epoch
     random_state: dict[str, str]
     scores: list[Score]
     note: NotRequired[str]
+    options: NotRequired[tydiff.Json]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_what_would_not_come_back_is_refused_and_the_old_file_stays(cpu, path):
 
 
 def test_a_declared_type_is_checked_before_anything_changes(cpu, path):
-    good = Progress(epoch=1, random_state=cpu.random_state, scores=[Score(best=1, goal="min")])
+    good = Progress(epoch=1, random_state=cpu.random_state, scores=[Score(best=1, goal="min")], options=[{}])
     tydiff.save(path, Net(cpu), extra=good)
     assert tydiff.load(path, Net(cpu), extra_type=Progress) == good
     tydiff.save(path, Net(cpu), extra={"epoch": True, "scores": [{"best": "1", "goal": "low"}], "note": None})

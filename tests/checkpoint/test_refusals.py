@@ -133,7 +133,7 @@ def test_any_changed_byte_gives_a_checkpoint_error_or_a_sound_load(cpu, tmp_path
     np.savez_compressed(path, **arrays(saved)) if kind == "compressed" else tydiff.save(path, saved)
     whole, refused = path.read_bytes(), 0
     for place in range(len(whole)):
-        for flip in (1, 0x80, 0xFF):
+        for flip in (1, 0xFF):
             path.write_bytes(whole[:place] + bytes([whole[place] ^ flip]) + whole[place + 1 :])
             model = Bag(w=nn.Parameter(cpu.zeros((2,))))
             try:

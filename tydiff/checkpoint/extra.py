@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
 import numpy as np
-from typing_extensions import get_type_hints, is_typeddict
+from typing_extensions import TypeAliasType, get_type_hints, is_typeddict
 
 from .problems import Problem
 
 #: What `load` returns.
-Json: TypeAlias = "dict[str, Json] | list[Json] | str | int | float | bool | None"
+Json = TypeAliasType("Json", "dict[str, Json] | list[Json] | str | int | float | bool | None")
 #: What `save` takes. A TypedDict is no narrower than `Mapping[str, object]`, so the values are checked at run time.
 Savable: TypeAlias = Mapping[str, object] | Sequence[object] | float | None
 
@@ -42,9 +42,11 @@ def as_json(value: object, where: str = "extra", depth: int = 0) -> Json:
 def mismatches(value: object, kind: Any, where: str = "extra") -> Iterator[str]:
     """Every place at which JSON data is not of the type `kind`."""
     origin, arguments = get_origin(kind) or kind, get_args(kind)
-    if kind is Any or kind is object:
+    if kind in (Any, object, Json):
         return
-    if is_typeddict(kind) and isinstance(value, dict):
+    if named := getattr(kind, "__value__", None) or getattr(kind, "__supertype__", None):  # an alias, or a NewType
+        yield from mismatches(value, named, where)
+    elif is_typeddict(kind) and isinstance(value, dict):
         yield from _fields(value, kind, where)
     elif origin in (list, Sequence) and isinstance(value, list):
         for place, item in enumerate(value if arguments else ()):
