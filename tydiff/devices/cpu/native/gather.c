@@ -50,8 +50,7 @@ enum { BATCH = 8, ELEMENTS_AHEAD = 64 };
  */
 INLINE bool read_batch(int64_t *places, const int64_t *index, const void *x, isize n, isize item) {
     __builtin_prefetch((const void *)((uintptr_t)index + 4 * ELEMENTS_AHEAD * sizeof *index));
-#pragma GCC unroll 8
-    for (int j = 0; j < BATCH; j++) {
+    UNROLLED for (int j = 0; j < BATCH; j++) {
         if (is_outside(places[j] = index[j], n)) return false;
         __builtin_prefetch((const void *)((uintptr_t)x + (uintptr_t)index[j + ELEMENTS_AHEAD] * item));
     }
@@ -76,8 +75,7 @@ INLINE bool take_elements(char *out, const char *x, isize n, const int64_t *inde
     isize i = 0;
     for (int64_t places[BATCH]; i + BATCH + ELEMENTS_AHEAD <= count; i += BATCH) {
         if (!read_batch(places, index + i, x, n, bytes)) return false;
-#pragma GCC unroll 8
-        for (int j = 0; j < BATCH; j++) memcpy(out + (i + j) * bytes, x + places[j] * bytes, bytes);
+        UNROLLED for (int j = 0; j < BATCH; j++) memcpy(out + (i + j) * bytes, x + places[j] * bytes, bytes);
     }
     for (; i < count; i++) {
         if (is_outside(index[i], n)) return false;

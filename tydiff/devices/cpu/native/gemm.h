@@ -69,20 +69,15 @@ INLINE Span even_span(isize part, isize parts, isize count, isize unit) {
  */
 INLINE void transpose_square(float *to, isize to_stride, const float *from, isize from_stride, int count, int live) {
     floats x[LANES], y[LANES];
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) x[i] = i < count ? load(from + i * from_stride, live) : splat(0);
-#pragma GCC unroll 4
-    for (int turn = 1; turn < LANES; turn *= 2) {
-#pragma GCC unroll 8
-        for (int i = 0; i < LANES / 2; i++) {
+    UNROLLED for (int i = 0; i < LANES; i++) x[i] = i < count ? load(from + i * from_stride, live) : splat(0);
+    UNROLLED for (int turn = 1; turn < LANES; turn *= 2) {
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
             y[2 * i] = ZIP(x[i], x[i + LANES / 2], 0);
             y[2 * i + 1] = ZIP(x[i], x[i + LANES / 2], LANES / 2);
         }
-#pragma GCC unroll 16
-        for (int i = 0; i < LANES; i++) x[i] = y[i];
+        UNROLLED for (int i = 0; i < LANES; i++) x[i] = y[i];
     }
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++)
+    UNROLLED for (int i = 0; i < LANES; i++)
         if (i < live) store(to + i * to_stride, x[i], LANES);
 }
 
@@ -122,12 +117,10 @@ static void pack_tiles(float *to, Matrix a, isize m, isize k) {
 INLINE void tile_of(const Product *p, int rows, int vectors) {
     floats sums[TILE_ROWS][TILE_VECTORS];
     const float *a[TILE_ROWS], *b = p->b.data;
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; r++) {
+    UNROLLED for (int r = 0; r < rows; r++) {
         const isize row = least(r, p->m - 1);
         a[r] = p->a.data + row * p->a.row;
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; v++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
             sums[r][v] = splat(0);
             __builtin_prefetch(p->out + row * p->out_row + v * LANES, 1);
         }
@@ -136,19 +129,16 @@ INLINE void tile_of(const Product *p, int rows, int vectors) {
     const float *end = b + p->k * vectors * LANES;
 #pragma GCC unroll 2
     for (isize at = 0; b < end; at += step, b += vectors * LANES) {
-#pragma GCC unroll 6
-        for (int r = 0; r < rows; r++) {
+        UNROLLED for (int r = 0; r < rows; r++) {
             const floats factor = splat(a[r][at]);
-#pragma GCC unroll 4
-            for (int v = 0; v < vectors; v++) sums[r][v] = fused(factor, load(b + v * LANES, LANES), sums[r][v]);
+            UNROLLED for (int v = 0; v < vectors; v++)
+                sums[r][v] = fused(factor, load(b + v * LANES, LANES), sums[r][v]);
         }
     }
     const Product q = *p;
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; r++) {
+    UNROLLED for (int r = 0; r < rows; r++) {
         if (r >= q.m) break;
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; v++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
             const int live = v < vectors - 1 ? LANES : (int)(q.n - v * LANES);
             if (q.base.data) sums[r][v] += load(q.base.data + r * q.base.row + v * LANES, live);
             store(q.out + r * q.out_row + v * LANES, sums[r][v], live);

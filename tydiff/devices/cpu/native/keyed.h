@@ -119,7 +119,7 @@ static void NAMED(select)(int64_t *out, const void *row, const Selection *s, int
 
 INLINE KEY NAMED(identity)(const Census *census, isize i) {
     const KEY bits = ((const KEY *)census->x)[i];
-    return census->signed_zeros & (bits == ~GREATEST) ? bits : key_of(bits, census->order);
+    return (census->signed_zeros & (bits == ~GREATEST)) ? bits : key_of(bits, census->order);
 }
 
 /* The slot that holds a key, or should. FREE itself has the slot after the buckets, which starts as another value. */

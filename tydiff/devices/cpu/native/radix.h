@@ -39,10 +39,8 @@ static void distribute(int64_t *restrict to, const int64_t *restrict from, isize
     isize i = 0;
     for (; i + RADIX_BATCH <= n; i += RADIX_BATCH) { /* in batches, so that no load waits to learn where a store goes */
         uint32_t places[RADIX_BATCH];
-#pragma GCC unroll 8
-        for (int j = 0; j < RADIX_BATCH; j++) places[j] = ends[from[i + j] >> shift & mask]++;
-#pragma GCC unroll 8
-        for (int j = 0; j < RADIX_BATCH; j++) to[places[j]] = from[i + j];
+        UNROLLED for (int j = 0; j < RADIX_BATCH; j++) places[j] = ends[from[i + j] >> shift & mask]++;
+        UNROLLED for (int j = 0; j < RADIX_BATCH; j++) to[places[j]] = from[i + j];
     }
     for (; i < n; i++) to[ends[from[i] >> shift & mask]++] = from[i];
 }

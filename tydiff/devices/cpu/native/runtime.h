@@ -21,6 +21,13 @@ typedef PyArrayObject Array;
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* For a short loop whose length is a constant, if only after inlining. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 INLINE isize least(isize a, isize b) { return a < b ? a : b; }
 INLINE isize most(isize a, isize b) { return a > b ? a : b; }
 INLINE isize ceil_div(isize a, isize b) { return (a + b - 1) / b; }

@@ -19,7 +19,7 @@ typedef bool ElementCombiner(void *to, isize n, const void *from, const int64_t 
         isize i = 0;                                                                                                   \
         for (int64_t at[BATCH]; i + BATCH + ELEMENTS_AHEAD <= count; i += BATCH) {                                     \
             if (!read_batch(at, index + i, x, n, sizeof(type))) return false;                                          \
-            _Pragma("GCC unroll 8") for (int j = 0; j < BATCH; j++) x[at[j]] = name(x[at[j]], updates[i + j]);         \
+            UNROLLED for (int j = 0; j < BATCH; j++) x[at[j]] = name(x[at[j]], updates[i + j]);                        \
         }                                                                                                              \
         for (; i < count; i++) {                                                                                       \
             if (is_outside(index[i], n)) return false;                                                                 \
@@ -33,8 +33,8 @@ COMBINERS(add_f32, float, a + b)
 COMBINERS(sub_f32, float, a - b)
 COMBINERS(mul_f32, float, a * b)
 COMBINERS(div_f32, float, a / b)
-COMBINERS(max_f32, float, (a >= b) | (a != a) ? a : b)
-COMBINERS(min_f32, float, (a <= b) | (a != a) ? a : b)
+COMBINERS(max_f32, float, ((a >= b) | (a != a)) ? a : b)
+COMBINERS(min_f32, float, ((a <= b) | (a != a)) ? a : b)
 COMBINERS(add_f64, double, a + b)
 COMBINERS(add_i64, uint64_t, a + b) /* unsigned, to wrap as NumPy does */
 

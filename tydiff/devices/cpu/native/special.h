@@ -7,8 +7,7 @@
 
 INLINE floats horner(floats x, const float *coefficients, int count) {
     floats total = splat(coefficients[0]);
-#pragma GCC unroll 16
-    for (int i = 1; i < count; i++) total = fused(total, x, splat(coefficients[i]));
+    UNROLLED for (int i = 1; i < count; i++) total = fused(total, x, splat(coefficients[i]));
     return total;
 }
 
