@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.ops.table import NAMES, Row, table
 from tests.ops.values import (
@@ -15,7 +16,8 @@ from tests.ops.values import (
     refusals,
     strided,
 )
-from tydiff import Cpu, DeviceError, DtypeError, Index, ShapeError, boolean, f16, f32, f64, i8, i64, jvp, u8
+from tydiff import Cpu, DeviceError, DtypeError, Index, ShapeError, boolean, concat, f16, f32, f64, i8, i64, jvp, u8
+from tydiff.losses import cross_entropy
 
 test_table = table(
     Row("realize", "n3->nb", lambda x: x.realize((x.shape[0], NAMES["b"](3))), lambda t, x: x + 0),
@@ -64,6 +66,26 @@ def test_constants_like_a_tensor_keep_its_kind_of_tape(dev):
 def test_an_index_keeps_its_axis_on_another_device(dev):
     moved = dev.arange(Items(2)).to(Cpu())
     assert (moved.dtype, moved.device, moved.tolist()) == (Index(Items(2)), Cpu(), [0, 1])
+
+
+@pytest.mark.parametrize("dev", ["stand_in", "cuda"], indirect=True)
+def test_no_op_mixes_two_devices(dev):
+    here, there, index = dev.ones((2,)), Cpu().ones((2,)), Cpu().arange(2)
+    for name, call in {
+        "add": lambda: here + there,
+        "lt": lambda: here < there,
+        "choose": lambda: (there > 0).choose(here, 0),
+        "masked_fill": lambda: here.masked_fill(there > 0, 0),
+        "matmul": lambda: here @ there,
+        "concat": lambda: concat((here, there)),
+        "sort": lambda: here.sort(key=lambda _: there),
+        "gather": lambda: here.gather(index),
+        "scatter": lambda: here.scatter(dev.arange(2), there),
+        "segment_sum": lambda: here.segment_sum(index),
+        "cross_entropy": lambda: cross_entropy(here, index[0]),
+    }.items():
+        with pytest.raises(DeviceError, match=rf"^{name}: the operands are on .*; move one with to\(device\)"):
+            call()
 
 
 test_bad_input = refusals(

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOATS, INTEGERS, AnyDtype, Index, boolean
+from ..dtypes import FLOATS, INTEGERS, AnyDtype, Index, boolean, f16, f32, f64
 from ..errors import DtypeError
 from ..value import Value
 
 NUMBER_TYPES = (float, int, np.floating, np.integer, np.bool_)
 
 _RANGES = {dtype: range(int(np.iinfo(dtype._numpy).min), int(np.iinfo(dtype._numpy).max) + 1) for dtype in INTEGERS}
-_SIZES = {
-    dtype: (float(np.finfo(dtype._numpy).smallest_subnormal), float(np.finfo(dtype._numpy).max)) for dtype in FLOATS
-}
+_FLOAT_INFO: dict[AnyDtype, np.finfo[Any]] = {f16: np.finfo("f2"), f32: np.finfo("f4"), f64: np.finfo("f8")}
+_SIZES = {dtype: (float(info.smallest_subnormal), float(info.max)) for dtype, info in _FLOAT_INFO.items()}
 
 
 def tensor(op: str, what: str, x: object) -> Value:
