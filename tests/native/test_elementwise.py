@@ -52,6 +52,11 @@ def test_a_view_gives_the_bits_of_its_copy(c, rng, normal):
         assert_array_equal(c.tanh(x), c.tanh(x.copy()))
 
 
+def test_copies_of_transposed_matrices(c, normal):
+    for x in (normal(16, 16).T, normal(301, 403).T, normal(3, 2, 37, 70)[::-1, :, ::-2].mT, normal(0, 20, 20).mT):
+        assert_array_equal(c.copy(x), x, strict=True)
+
+
 def test_chain_from_a_sum_gives_the_slope(c, normal):
     slope = normal(5, 3)
     for value in (1, 2, 0):

@@ -48,6 +48,14 @@ INLINE bool has_shape(Array *x, int rank, const isize *sizes) {
 
 INLINE bool same_shape(Array *a, Array *b) { return has_shape(a, PyArray_NDIM(b), PyArray_DIMS(b)); }
 
+/* Where a matrix starts, in bytes, by its row-major number among the first `rank` axes. */
+static isize batch_offset(Array *x, int rank, isize number) {
+    isize bytes = 0;
+    for (int axis = rank - 1; number; number /= PyArray_DIM(x, axis--))
+        bytes += number % PyArray_DIM(x, axis) * PyArray_STRIDE(x, axis);
+    return bytes;
+}
+
 /* Reads a Python int that is not negative. Anything else gives -1. */
 static isize natural(PyObject *object) {
     isize value = PyLong_Check(object) ? PyLong_AsSsize_t(object) : -1;
@@ -86,7 +94,7 @@ static Array *new_array(int rank, const isize *sizes, int type) {
 
 static Array *new_like(Array *x) { return new_array(PyArray_NDIM(x), PyArray_DIMS(x), PyArray_TYPE(x)); }
 
-/* A C-ordered copy. It is defined with the elementwise kernels. */
+/* A C-ordered copy. It is defined in memory.c. */
 static Array *copied(Array *x);
 
 static Array *in_c_order(Array *x) { return PyArray_IS_C_CONTIGUOUS(x) ? (Array *)Py_NewRef(x) : copied(x); }

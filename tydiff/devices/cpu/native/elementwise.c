@@ -1,4 +1,4 @@
-/* Elementwise kernels in f32, over any strides and NumPy's broadcasting; and copying and filling. */
+/* Elementwise kernels in f32, over any strides and NumPy's broadcasting. */
 #include "arrays.h"
 #include "special.h"
 
@@ -185,7 +185,6 @@ ELEMENTWISE(sigmoid_backward, 2, 2, chained(a, b * (1 - b)))
 
 INLINE floats gelu_slope(floats x, Gate gate) { return fused(x, gate.slope, gate.value); }
 
-LOOP(copy, 1, a)
 LOOP(chain, 2, chained(a, b))
 LOOP(gelu_erf, 1, a * erf_gate(a).value)
 LOOP(gelu_tanh, 1, a * tanh_gate(a).value)
@@ -232,83 +231,4 @@ static PyObject *add_into_kernel(const Call *call) {
     PyObject *result = map_over((Formula){add_loop, 2, 1, false}, call->operands, buffer);
     if (result && result != DECLINED) Py_SETREF(result, Py_NewRef(Py_None));
     return result;
-}
-
-static Array *copied(Array *x) {
-    PyObject *copy = map_over((Formula){copy_loop, 1, 2, false}, (PyObject *[]){(PyObject *)x}, NULL);
-    return (Array *)(copy == DECLINED ? PyArray_NewCopy(x, NPY_CORDER) : copy);
-}
-
-static PyObject *copy_kernel(const Call *call) {
-    Array *x = f32_array(call->operands[0]);
-    return x ? (PyObject *)copied(x) : DECLINED;
-}
-
-static PyObject *contiguous_kernel(const Call *call) {
-    Array *x = f32_array(call->operands[0]);
-    return x ? (PyObject *)in_c_order(x) : DECLINED;
-}
-
-static PyObject *widen_kernel(const Call *call) {
-    return f32_array(call->operands[0]) ? Py_NewRef(call->operands[0]) : DECLINED;
-}
-
-static PyObject *reshape_kernel(const Call *call) {
-    Array *x = any_array(call->operands[0]);
-    isize shape[NPY_MAXDIMS];
-    PyArray_Dims dims = {shape, read_naturals(option(call, "shape"), shape, NPY_MAXDIMS)};
-    if (!x || dims.len < 0) return DECLINED;
-    return PyArray_Newshape(x, &dims, NPY_CORDER);
-}
-
-/* A read-only view, as np.broadcast_to gives after far more checking. */
-static PyObject *broadcast_kernel(const Call *call) {
-    Array *x = any_array(call->operands[0]);
-    isize shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
-    const int rank = read_naturals(option(call, "shape"), shape, NPY_MAXDIMS);
-    if (!x || rank < PyArray_NDIM(x)) return DECLINED;
-    for (int axis = 0, own = PyArray_NDIM(x) - rank; axis < rank; axis++, own++) {
-        const bool repeats = own < 0 || PyArray_DIM(x, own) == 1;
-        if (!repeats && PyArray_DIM(x, own) != shape[axis]) return DECLINED;
-        strides[axis] = repeats ? 0 : PyArray_STRIDE(x, own);
-    }
-    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(x));
-    OWNED view = (Array *)PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, PyArray_DATA(x), 0, NULL);
-    return view && PyArray_SetBaseObject(view, Py_NewRef(x)) == 0 ? Py_NewRef(view) : NULL;
-}
-
-typedef struct {
-    char *data;
-    isize bytes;
-    int32_t pattern;
-} Fill;
-
-enum { FILL_BYTES = 1 << 18 };
-
-static void fill_task(const void *job, isize task, void *unused) {
-    const Fill *fill = job;
-    const Span span = span_of(task, FILL_BYTES, fill->bytes);
-    char *to = fill->data + span.start;
-    const floats value = (floats)(fill->pattern + (ints){0});
-    if (fill->pattern == 0) memset(to, 0, span.stop - span.start);
-    else EACH_VECTOR((span.stop - span.start) / 4, store(to + 4 * i, value, live));
-}
-
-/* Repeats four bytes. */
-static bool fill_with(Array *x, int32_t pattern) {
-    const Fill fill = {PyArray_DATA(x), size_of(x) * PyArray_ITEMSIZE(x), pattern};
-    return run_tasks(fill_task, &fill, ceil_div(fill.bytes, FILL_BYTES), fill.bytes / 8.0, 0);
-}
-
-/* Any f32 value, or zeros of any dtype. */
-static PyObject *full_kernel(const Call *call) {
-    isize shape[NPY_MAXDIMS];
-    const int rank = read_naturals(option(call, "shape"), shape, NPY_MAXDIMS);
-    PyArray_Descr *dtype = (PyArray_Descr *)option(call, "dtype");
-    double value;
-    if (rank < 0 || !PyArray_DescrCheck(dtype) || !read_number(option(call, "value"), &value)) return DECLINED;
-    if (!PyDataType_ISNUMBER(dtype) || !PyDataType_ISNOTSWAPPED(dtype)) return DECLINED;
-    if (dtype->type_num != NPY_FLOAT && (value != 0 || signbit(value))) return DECLINED;
-    OWNED out = new_array(rank, shape, dtype->type_num);
-    return out && fill_with(out, ((ints)splat((float)value))[0]) ? Py_NewRef(out) : NULL;
 }

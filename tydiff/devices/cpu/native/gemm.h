@@ -7,7 +7,7 @@
 #pragma once
 
 #include "arrays.h"
-#include "vector.h"
+#include "transpose.h"
 
 enum {
     TILE_ROWS = 6,
@@ -50,37 +50,6 @@ INLINE Span even_span(isize part, isize parts, isize count, isize unit) {
     return (Span){least(count, units * part / parts * unit), least(count, units * (part + 1) / parts * unit)};
 }
 
-#if LANES == 16
-#define ZIPPED(h)                                                                                                      \
-    h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
-#elif LANES == 8
-#define ZIPPED(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
-#else
-#define ZIPPED(h) h, h + 4, h + 1, h + 5
-#endif
-#ifdef __clang__
-#define ZIP(a, b, half) __builtin_shufflevector(a, b, ZIPPED(half))
-#else
-#define ZIP(a, b, half) __builtin_shuffle(a, b, (ints){ZIPPED(half)})
-#endif
-
-/* Transposes `count` runs of `live` floats into `live` whole vectors. Each perfect shuffle rotates an element's row and
- * column number, taken together, by one bit.
- */
-INLINE void transpose_square(float *to, isize to_stride, const float *from, isize from_stride, int count, int live) {
-    floats x[LANES], y[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) x[i] = i < count ? load(from + i * from_stride, live) : splat(0);
-    UNROLLED for (int turn = 1; turn < LANES; turn *= 2) {
-        UNROLLED for (int i = 0; i < LANES / 2; i++) {
-            y[2 * i] = ZIP(x[i], x[i + LANES / 2], 0);
-            y[2 * i + 1] = ZIP(x[i], x[i + LANES / 2], LANES / 2);
-        }
-        UNROLLED for (int i = 0; i < LANES; i++) x[i] = y[i];
-    }
-    UNROLLED for (int i = 0; i < LANES; i++)
-        if (i < live) store(to + i * to_stride, x[i], LANES);
-}
-
 /* Copies (k, n) `b` to rows of whole vectors, padded with zeros. */
 static void pack_panel(float *to, Matrix b, isize k, isize n) {
     const isize width = round_up(n, LANES);
@@ -92,10 +61,10 @@ static void pack_panel(float *to, Matrix b, isize k, isize n) {
             const float *from = b.data + j * b.column;
             isize i = 0;
             for (; j + LANES <= n && i + LANES <= k; i += LANES)
-                transpose_square(to + i * width + j, width, from + i, b.column, LANES, LANES);
+                transpose_square(to + i * width + j, width, from + i, b.column, LANES, LANES, LANES);
             for (; i < k; i += LANES)
                 transpose_square(to + i * width + j, width, from + i, b.column, least(LANES, n - j),
-                                 least(LANES, k - i));
+                                 least(LANES, k - i), LANES);
         }
     } else {
         for (isize row = 0; row < k; row++)

@@ -4,6 +4,7 @@
  * doesn't handle, which then goes to NumPy. A file may use what an earlier one defines.
  */
 #include "elementwise.c"
+#include "memory.c"
 #include "reduce.c"
 #include "softmax.c"
 #include "norm.c"

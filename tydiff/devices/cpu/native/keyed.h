@@ -72,6 +72,16 @@ static void NAMED(argsort)(int64_t *out, int64_t *spare, const void *row, isize 
     NAMED(unpack)(out, out, spare, n, &p);
 }
 
+static int64_t NAMED(best)(const void *row, isize n, Order order) {
+    KEY best = GREATEST;
+    int64_t found = 0;
+    for (isize i = 0; i < n; i++) {
+        const KEY key = key_of(((const KEY *)row)[i], order);
+        found = key < best ? i : found, best = key < best ? key : best;
+    }
+    return found;
+}
+
 /* The k-th least of the least keys of some interleaved groups. At least k keys reach it, and few beat it. */
 static KEY NAMED(threshold)(const KEY *x, const Selection *s, int64_t *ranked, int64_t *spare, KEY *best) {
     const Order order = s->order;

@@ -62,14 +62,6 @@ typedef struct {
     isize batch, step, down, across;
 } Products;
 
-/* Where a matrix starts, in bytes, by its row-major number among the first `rank` axes. */
-static isize batch_offset(Array *x, int rank, isize number) {
-    isize bytes = 0;
-    for (int axis = rank - 1; number; number /= PyArray_DIM(x, axis--))
-        bytes += number % PyArray_DIM(x, axis) * PyArray_STRIDE(x, axis);
-    return bytes;
-}
-
 static void products_task(const void *job, isize task, void *scratch) {
     const Products *all = job;
     const isize parts = all->down * all->across, part = task % parts;

@@ -35,6 +35,7 @@ typedef struct {
 
 enum {
     GROUPS_PER_PLACE = 4,
+    SCANNED_UP_TO = 64,    /* a row this short gives up its best to a plain loop */
     FIRST_TABLE_BITS = 10,
     LARGE_TABLE_BITS = 20, /* a table grows fourfold up to here, and then twofold */
     HASH_BATCH = 256,      /* less than the room that a table has left when it grows */
@@ -75,7 +76,9 @@ static void selection_task(const void *job, isize task, void *scratch) {
     for (isize row = rows.start; row < rows.stop; row++) {
         const char *x = s->x + row * s->n * s->item;
         int64_t *out = s->out + row * s->k;
-        if (s->groups) {
+        if (s->k == 1 && s->n <= SCANNED_UP_TO) {
+            *out = (s->item == 4 ? best_32 : best_64)(x, s->n, s->order);
+        } else if (s->groups) {
             (s->item == 4 ? select_32 : select_64)(out, x, s, scratch);
         } else {
             int64_t *whole = s->k == s->n ? out : (int64_t *)scratch + s->n;
