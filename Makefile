@@ -16,7 +16,7 @@ test: $(VENV)/.with-test $(VENV)/.with-lint
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict tydiff examples benchmarks stubs/signatures
+	$(BIN)/mypy --strict tydiff examples benchmarks stubs/signatures docs/reference.py
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
