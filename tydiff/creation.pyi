@@ -13,6 +13,8 @@ from .dtypes import Float, Index, Plain, f32
 from .tape import NoneTape
 from .tensor import Tensor
 
+__all__ = ['Cpu', 'Cuda', 'Device', 'default_device']
+
 _S2 = TypeVar("_S2", bound=tuple[object, ...])
 _F = TypeVar("_F", bound=Float)
 _P = TypeVar("_P", bound=Plain)
@@ -311,6 +313,7 @@ class Device:
     def synchronize(self) -> None: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
+    def __deepcopy__(self, memo: object) -> Self: ...
 
 class Cpu(Device):
     def __init__(self, seed: int | None = None) -> None: ...

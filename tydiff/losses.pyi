@@ -12,6 +12,8 @@ from .dtypes import Float, Index, i64
 from .tape import NoneTape, OwnedTape
 from .tensor import Tensor
 
+__all__ = ['binary_cross_entropy', 'cross_entropy', 'huber', 'kl_div', 'mae', 'mse', 'rmse', 'smooth_l1', 'soft_cross_entropy']
+
 _D = TypeVar("_D", bound=Device, default=Cpu)
 _Ts = TypeVarTuple("_Ts")
 _M = TypeVar("_M")

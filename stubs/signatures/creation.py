@@ -31,5 +31,6 @@ eye(self, n: K, dtype: type[P] = f32) -> Tensor[tuple[K, K], P, Self, NoneTape]
 synchronize(self) -> None
 __eq__(self, other: object, /) -> bool
 __hash__(self) -> int
+__deepcopy__(self, memo: object) -> Self
 """),
 ]

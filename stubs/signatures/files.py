@@ -121,4 +121,5 @@ def _module(module: str, body: str) -> str:
         if source != f".{module}" and (needed := [name for name in names.split() if name in used]):
             imports += f"from {source} import {', '.join(needed)}\n"
     private = re.sub(r"\w+", lambda word: "_" * (word[0] in helpers) + word[0], text)
-    return f"{_HEADER}\n{imports}\n{private}"
+    public = sorted({*re.findall(r"^(?:def|class) (?!Size)(\w+)", body, re.MULTILINE)})
+    return f"{_HEADER}\n{imports}\n__all__ = {public}\n\n{private}"

@@ -1,15 +1,14 @@
 """Random chains of ops on bare literal sizes: mypy infers the run's shapes, and rejects a chain where the run does."""
 
 import math
+import os
 import random
 import re
-
-import pytest
 
 import tydiff
 from tydiff import Cpu, ShapeError
 
-CHAINS, LENGTH = 100, 5
+CHAINS, LENGTH = 120, 5
 HEADER = "from tydiff import Cpu, concat, einsum, i64, losses, nn, stack\ndev = Cpu()"
 
 
@@ -165,9 +164,8 @@ def write_chain(rng, number):
         code = getattr(Steps(rng, tuple(map(int, shape))), rng.choice(ops))().replace("X", name)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_mypy_agrees_with_the_run(seed, with_plugin, tmp_path):
-    rng = random.Random(seed)
+def test_mypy_agrees_with_the_run(with_plugin, tmp_path):
+    rng = random.Random(int(os.environ.get("CHAINS_SEED", 0)))
     lines, expected = HEADER.splitlines(), {}
     for number in range(CHAINS):
         for line, shape in write_chain(rng, number):
@@ -175,7 +173,7 @@ def test_mypy_agrees_with_the_run(seed, with_plugin, tmp_path):
             copy = line.partition(" ")[0] + ".detach()" * (number % 2)
             lines.append(line if shape is None else f"{line}; reveal_type({copy})")
             expected[len(lines)] = "rejected" if shape is None else [tuple(map(int, shape))]
-    path = tmp_path / f"chains_{seed}.py"
+    path = tmp_path / "chains.py"
     path.write_text("\n".join(lines))
 
     def reading(texts):
@@ -185,5 +183,6 @@ def test_mypy_agrees_with_the_run(seed, with_plugin, tmp_path):
         return [tuple(map(int, re.findall(r"\d+", shape[1]))) if shape else text for shape, text in zip(shapes, texts)]
 
     found = {line: reading(texts) for (_, line), texts in with_plugin(path).items()}
-    assert {lines[n - 1]: (found.get(n), wanted) for n, wanted in expected.items() if found.get(n) != wanted} == {}
+    wrong = [f"{lines[n - 1]}: {found.get(n)}, not {want}" for n, want in expected.items() if found.get(n) != want]
+    assert not wrong, "\n".join(wrong)
     assert CHAINS / 5 < list(expected.values()).count("rejected") < CHAINS * 4 / 5

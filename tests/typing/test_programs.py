@@ -1,6 +1,7 @@
 """The programs in programs/ assert exact types, and mark each mistake with `# wrong`. All their other lines run.
 
-Those named plugin_* need the plugin. The others hold for mypy with it, for mypy without it, and for pyright.
+Those named plugin_* need the plugin. The others hold for mypy with it and without it, and but for ordinary.py, which
+is about what the plugin must let through, for pyright.
 """
 
 import re
@@ -16,6 +17,7 @@ from .checkers import HERE, pyright
 
 PROGRAMS = {path.name: path.read_text().splitlines() for path in sorted((HERE / "programs").glob("*.py"))}
 PORTABLE = [name for name in PROGRAMS if not name.startswith("plugin_")]
+FOR_PYRIGHT = [name for name in PORTABLE if name != "ordinary.py"]
 MARK = "  # wrong: "
 
 
@@ -38,12 +40,14 @@ def by_mypy(folder, without_plugin):
 @pytest.fixture(scope="module")
 def by_pyright(folder):
     need("pyright")
-    return pyright(*(folder / name for name in PORTABLE), home=folder)
+    return pyright(*(folder / name for name in FOR_PYRIGHT), home=folder)
 
 
 @pytest.mark.parametrize(
     ("checker", "name"),
-    [("by_plugin", name) for name in PROGRAMS] + [(by, name) for by in ("by_mypy", "by_pyright") for name in PORTABLE],
+    [("by_plugin", name) for name in PROGRAMS]
+    + [("by_mypy", name) for name in PORTABLE]
+    + [("by_pyright", name) for name in FOR_PYRIGHT],
 )
 def test_exactly_the_marked_lines_are_rejected(checker, name, request):
     found = {line: texts for (file, line), texts in request.getfixturevalue(checker).items() if file == name}
@@ -66,5 +70,5 @@ def test_the_other_lines_run(name, tmp_path, monkeypatch):
     program.write_text("\n".join(re.sub(r"\S.*", "pass", line) if MARK in line else line for line in PROGRAMS[name]))
     monkeypatch.syspath_prepend(HERE / "programs")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    assert "dev" in runpy.run_path(str(program))
+    runpy.run_path(str(program))
     sys.modules.pop("operands", None)

@@ -1,6 +1,18 @@
 """The generated stubs are fresh, and agree with the run time."""
 
+import re
+
 from .checkers import ROOT, run_module
+
+BY_DESIGN = [
+    # Methods are functions from ops/, bound in the class.
+    r'stub parameter "self" differs from runtime parameter',
+    # The overloads that go with these defaults leave the parameter out.
+    r'runtime parameter "dtype" has a default value of type',
+    r'upscale2d is inconsistent, runtime parameter "(scale|size)" has a default value of type None',
+    # At run time these only raise an error that names the fix. Without them a checker objects too.
+    r"Tensor\.(__init__|__setitem__) is ",
+]
 
 
 def test_the_stubs_are_fresh():
@@ -13,4 +25,6 @@ def test_the_stubs_agree_with_the_run_time(without_plugin):
     done = run_module(
         "mypy.stubtest", "--concise", "--mypy-config-file", without_plugin.config, *modules, cwd=without_plugin.home
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    lines = done.stdout.splitlines()
+    assert lines and not done.stderr
+    assert [line for line in lines if not re.search("|".join(BY_DESIGN), line)] == []

@@ -129,7 +129,6 @@ class OpCall(Call):
         site = self.site
         if site.is_binary and not _is_operand(self.types[0]):
             return None
-        site.retract_invalid_self()
         if any(arg.errors for arg in self.inferred) and self.declared().errors:
             # An error inside an argument would fail every overload.
             self.settled = [settled or bool(arg.errors) for settled, arg in zip(self.settled, self.inferred)]

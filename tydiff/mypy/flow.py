@@ -12,10 +12,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mypy import nodes
+from mypy.constant_fold import constant_fold_expr
 from mypy.nodes import Context, Expression, FuncDef, MypyFile, NameExpr, Statement, SymbolNode, TupleExpr
 from mypy.types import CallableType, TupleType, Type, get_proper_type
 
 Position = tuple[int, int]
+
+_GIVE_TUPLES = ("split", "topk", "sort_with_indices", "unique_all")
 
 
 @dataclass(frozen=True)
@@ -146,8 +149,18 @@ class Flow:
             if isinstance(expected, TupleType) and len(expected.items) == len(expression.items) and not sink.path:
                 for item, item_type in zip(expression.items, expected.items):
                     self._trace(item, Sink(sink.kind, item_type, ()))
+        elif isinstance(expression, nodes.IndexExpr) and (part := _part_of_result(expression)):
+            self._trace(part.expression, Sink(sink.kind, expected, part.path + sink.path))
         else:
             self.sinks[expression].append(sink)
+
+
+def _part_of_result(item: nodes.IndexExpr) -> Source | None:
+    """`x.topk(k)[0]` and the like, as opposed to a subscript of a tensor."""
+    callee = item.base.callee if isinstance(item.base, nodes.CallExpr) else None
+    place = constant_fold_expr(item.index, "")
+    gives_tuple = isinstance(callee, nodes.MemberExpr) and callee.name in _GIVE_TUPLES
+    return Source(item.base, (place,)) if gives_tuple and isinstance(place, int) else None
 
 
 def _item(source: Source, place: int) -> Source | None:

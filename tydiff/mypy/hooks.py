@@ -118,6 +118,8 @@ class TensorPlugin(Plugin):
             try:
                 history = History(site, self._module(site))
                 result = (Crossing(history) if isinstance(rule, bool) else OpCall(history, rule)).check()
+                if result is not None:
+                    site.retract_invalid_self()
             except Exception:
                 # A fault in the plugin must cost no more than this call's extra checks.
                 if self.options.raise_exceptions:

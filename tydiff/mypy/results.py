@@ -14,15 +14,15 @@ from ..shape_rules.dims import differ, sizes_differ
 from ..shapes import Shape, name_of
 from .dims import ADD, MUL, SIZE, Reader, Writer, is_a, is_lenient
 from .history import History
-from .symbols import Symbol, Undecided, is_known, polynomial_of
+from .symbols import Symbol, Undecided, computed, is_known, polynomial_of
 from .tensors import (
     INDEX,
     TENSOR,
-    as_declared,
     as_tensor,
     dims_of,
     forgotten,
     mentions,
+    rewrite,
     spelled_out,
     with_dims,
     with_shape,
@@ -90,9 +90,23 @@ def deliver(history: History, declared: ProperType, result: ProperType) -> Prope
             fitted = _fit(fitted, sink.expected, sink.path, lambda a, b: _check(a, b, history))
         # Another tensor may be assigned to a rebound variable, and must fit as it would without the plugin.
         is_mistake = mentions(result, SIZE) and not mentions(fitted, SIZE) and fitted == spelled_out(result)
-        return as_declared(declared) if node in history.flow.rebound and not is_mistake else fitted
+        return (
+            _open(declared, Writer(history.site.instance).dim(computed(None)))
+            if node in history.flow.rebound and not is_mistake
+            else fitted
+        )
     history.module.precise.pop(node, None)
     return result
+
+
+def _open(declared: Type, unknown: Type) -> ProperType:
+    """With `unknown` for each dim that is Any without the plugin."""
+
+    def change(tensor: Instance) -> Type | None:
+        dims = dims_of(tensor) if is_a(tensor, TENSOR) else None
+        return with_dims(tensor, [unknown if is_lenient(dim) else dim for dim in dims]) if dims else None
+
+    return rewrite(forgotten(declared), change)
 
 
 def _fit(
@@ -105,7 +119,7 @@ def _fit(
         expected = get_proper_type(options[0]) if len(options) == 1 else None
     if isinstance(result, TupleType):
         items = list(result.items)
-        if path and path[0] < len(items):
+        if path and -len(items) <= path[0] < len(items):
             items[path[0]] = _fit(items[path[0]], expected, path[1:], fit)
         elif isinstance(expected, TupleType) and len(expected.items) == len(items):
             items = [_fit(item, wanted, (), fit) for item, wanted in zip(items, expected.items)]

@@ -164,7 +164,7 @@ class Site:
         errors = self.checker.errors
         held = next((w for w in reversed(errors._watchers) if w._filter is True), None)
         reported = errors.error_info_map.get(errors.file) if held is None else held._filtered
-        for error in (reported or [])[-3:]:
+        for error in (reported or [])[-8:]:
             is_ours = error.message.startswith("Invalid self argument") and f'function "{self.name}"' in error.message
             if reported and is_ours and self.node.line <= error.line <= (self.node.end_line or self.node.line):
                 reported.remove(error)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tydiff import Const, Cpu, Dim, Tensor, einsum, f32, nn, stack
+from tydiff import Const, Cpu, Dim, Tensor, einsum, f32, i64, nn, stack  # noqa: F401
 
 
 class Tokens(Dim): ...

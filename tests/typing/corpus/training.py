@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeVar
 
-from tydiff import Const, Cpu, Cuda, Device, Dim, Tensor, concat, f16, f32, grad, losses, nn, optim
+from tydiff import Const, Cpu, Cuda, Device, Dim, Tensor, concat, f16, f32, grad, i64, losses, nn, optim  # noqa: F401
 
 
 class Batch(Dim): ...

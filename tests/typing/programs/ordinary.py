@@ -1,5 +1,7 @@
 """Correct code in which a computed dim meets something. It passes without the plugin, so it must pass with it."""
 
+# mypy: disallow-any-expr=False
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce

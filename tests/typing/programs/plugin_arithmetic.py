@@ -67,8 +67,8 @@ bare.reshape((2 * 2, 4))  # wrong: size
 bare.reshape((-1, 4))  # wrong: size
 x.reshape((batch, Top(), width // Top()))
 x.reshape((batch, 3, width // 3))  # wrong: size
-x.realize((seq, 4))
-x.realize((seq, 5))  # wrong: size
+x.realize((Seq(2), 4))
+x.realize((Seq(2), 5))  # wrong: size
 x.item()  # wrong: size
 nn.Linear(dev, 3 * 12 * 12, 2)(images.flatten(1))
 nn.Linear(dev, 3 * 10 * 10, 2)(images.flatten(1))  # wrong: size
@@ -116,7 +116,7 @@ class Attention(nn.Module, Generic[N, D]):
 
     def __call__(self, v: Tensor[tuple[B, N], f32, D, T]) -> Tensor[tuple[B, N], f32, D, T]:
         q, k, value = self.qkv(v).split(self.width, -1)
-        one, two = self.qkv(v).split(self.width, -1)  # wrong: size
+        _one, _two = self.qkv(v).split(self.width, -1)  # wrong: size
         self.qkv(v).split((self.width, self.width), -1)  # wrong: size
         self.qkv(v)[:, self.width :] + v  # wrong: size
         return q * k + value + self.qkv(v)[:, 2 * self.width :]
@@ -127,6 +127,13 @@ def rebinding() -> None:
     h = h.max_pool2d(2)
     h.reshape((batch, 27))
     h.reshape((batch, 108))  # wrong: size
+
+
+def no_any_in_a_loop() -> int:
+    h = x[:, :2]
+    while h.shape[1] < 8:
+        h = concat((h, h), 1)
+    return (h + h).shape[1] // 2
 
 
 def any_rank(v: Tensor[tuple[*Ts, Width]]) -> None:
