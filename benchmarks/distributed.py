@@ -27,7 +27,7 @@ def train(batch: int, tokens: int, steps: int) -> None:
     """One rank's work. Rank 0 prints the mean seconds of a step, and the last loss."""
     world, dev = World(), Cpu(seed=0)
     seq, heads, part = Seq(tokens), Heads(4), Part(32)
-    block = Block(dev, seq, heads, part)
+    block = Block(dev, heads, part)
     world.broadcast(block)
     opt = optim.Adam(block, lr=1e-3)
     shape = (Batch(batch), seq, Width(heads * part))
