@@ -17,6 +17,10 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict tydiff examples benchmarks stubs/signatures docs/reference.py
+	@# mypy reads a .pyi in place of the .py beside it, so a copy has those files under other names.
+	rm -rf build/lint && mkdir -p build/lint && cp -r tydiff build/lint
+	for stub in build/lint/tydiff/*.pyi; do mv $${stub%i} $${stub%.pyi}_source.py; done
+	$(BIN)/mypy --strict --cache-dir build/lint/.cache build/lint/tydiff/*_source.py
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

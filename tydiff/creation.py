@@ -14,6 +14,7 @@ from .errors import DeviceError, DtypeError, ShapeError
 from .intake import host_array, needs_dlpack
 from .ops.arguments import number
 from .ops.core import sizes
+from .ops.segments import one_hot
 from .shape_rules.dims import as_dim, as_shape
 from .shape_rules.kinds import require
 from .shape_rules.movement import realize
@@ -115,7 +116,7 @@ class Device:
         >>> dev.eye(2).tolist()
         [[1.0, 0.0], [0.0, 1.0]]
         """
-        return self.arange(as_dim("eye", "n", n)).one_hot(plain("eye", dtype))
+        return one_hot(self.arange(as_dim("eye", "n", n)), plain("eye", dtype))
 
     def arange(self, n: int) -> Value:
         """0 to n−1, as an `Index` of `n`.
@@ -179,7 +180,7 @@ class Device:
     def random_state(self, state: dict[str, str]) -> None:
         try:
             value = {name: int(state[name], 16) for name in ("state", "inc", "has_uint32", "uinteger")}
-            fresh = np.random.PCG64(0)
+            fresh: Any = np.random.PCG64(0)
             fresh.state = {**value, "bit_generator": state["generator"], "state": value}
         except (KeyError, TypeError, ValueError, OverflowError, IndexError):
             raise ValueError(f"random_state: takes what dev.random_state gave, got {state!r:.80}") from None

@@ -71,7 +71,7 @@ class Variable(Tensor[_S, _E, _D, NoneTape]):
     def __copy__(self) -> Self:
         return type(self)(self._value())
 
-    def __deepcopy__(self, memo: object) -> Self:
+    def __deepcopy__(self, memo: object = None) -> Self:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:

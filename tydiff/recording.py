@@ -88,7 +88,5 @@ class _Recorder:
         return result
 
 
-@functools.cache
-def recorder(kernels: Kernels, quiet: bool) -> Kernels:
-    """`kernels`, taking and giving `Tracked` arrays as well as raw ones."""
-    return cast(Kernels, _Recorder(kernels, quiet))
+#: `recorder(kernels, quiet)` is `kernels`, taking and giving `Tracked` arrays as well as raw ones.
+recorder = cast(Callable[[Kernels, bool], Kernels], functools.cache(_Recorder))

@@ -91,7 +91,7 @@ class Gradients:
         array = self._array(x._node)
         if array is None:
             if x._node not in self._zeroed:
-                raise TapeError(f"grads.get: no gradient for this {show(x._shape)} tensor: {self._why_not(x)}")
+                raise self._missing(x)
             array = x._kernels.filled_like(x._data, value=0)
         result: Any = wrap(array, x._shape, x._dtype, x)
         return result  # type: ignore[no-any-return]
@@ -152,6 +152,9 @@ class Gradients:
         for leaf in leaves:
             total = home.add(total, home.adopt(leaf.kernels.sum_squares(self._arrays[leaf]), source=leaf.kernels))
         return home.sqrt(total)
+
+    def _missing(self, x: Value) -> TapeError:
+        return TapeError(f"grads.get: no gradient for this {show(x._shape)} tensor: {self._why_not(x)}")
 
     def _why_not(self, x: Value) -> str:
         ghost = x._node

@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from .creation import Cpu
 from .dtypes import f32
 from .ops import (
     along,
@@ -33,7 +34,7 @@ __all__ = ["Tensor", "concat", "einsum", "stack"]
 
 _S = TypeVar("_S", default=tuple[int, ...])
 _E = TypeVar("_E", default=f32)
-_D = TypeVar("_D", default="Cpu")  # noqa: F821 - the devices make tensors, so they can't be imported here
+_D = TypeVar("_D", default=Cpu)
 _T = TypeVar("_T", default=NoneTape)
 
 

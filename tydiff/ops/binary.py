@@ -226,7 +226,7 @@ def minimum(x: Value, other: Any) -> Value:
     return _combine("minimum", "minimum", NUMBERS, x, other)
 
 
-def _comparison(op: str) -> Method:
+def _comparison(op: str) -> Callable[[Value, Any], Any]:
     def compare(x: Value, other: Any, /) -> Any:
         k, shape, dtype = x._kernels, x._shape, x._dtype
         if isinstance(other, Value):
