@@ -41,7 +41,7 @@ __bool__(self) -> bool
 __format__(self, spec: str, /) -> str
 __hash__(self) -> int
 __copy__(self) -> Self
-__deepcopy__(self, memo: object = None) -> Self
+__deepcopy__(self, memo: object) -> Self
 __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray[tuple[int, ...], np.dtype[Any]]
 __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None,
     dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> CapsuleType

@@ -322,6 +322,7 @@ def _backward(op: str, x: Operand, keep: object = False) -> None:
 @rule("numpy tolist detach leaky_trace trace to")
 @rule("from_dlpack sample_indices arange permutation eye", DEVICE)
 @rule("grad value_and_grad vjp jvp hvp", "tydiff.functional")
+@rule("batches split", "tydiff.data")
 def _as_declared(*_: object, **__: object) -> None:
     """Registered so that a mistake gives one error, and none after it."""
 
