@@ -12,7 +12,7 @@ argsort(self: <~N~>, axis: Axis = -1, {_ORDER}) -> <S: Index[N] @NoneTape>
 argsort(self: <S>, axis: AnyAxis = -1, {_ORDER}) -> <S: Index[int] @NoneTape>
 sort_with_indices(self: <~N~>, axis: Axis = -1, {_ORDER}) -> tuple[<S>, <S: Index[N] @NoneTape>]
 sort_with_indices(self: <S>, axis: AnyAxis = -1, {_ORDER}) -> tuple[<S>, <S: Index[int] @NoneTape>]
-# Never the first match. Where a dim is Any, mypy finds that several match, and takes these instead of erasing the result.
+# Never the first match. Where a dim is Any, mypy finds that several match, and takes these rather than erase the type.
 argsort(self: <S>, axis: AnyAxis = -1, {_ORDER}) -> <S: Index[Any] @NoneTape>
 sort_with_indices(self: <S>, axis: AnyAxis = -1, {_ORDER}) -> tuple[<S>, <S: Index[Any] @NoneTape>]
 topk(self: <~N~>, k: K, axis: Axis = -1, *, largest: bool = True) -> tuple[<~K~>, <~K~: Index[N] @NoneTape>]

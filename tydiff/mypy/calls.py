@@ -6,6 +6,7 @@ right. Those signatures also give the result's dtype, device and tape, and check
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,8 @@ from .values import Arguments
 
 #: Takes the receiver, if there is one, and the arguments, as `Arguments` reads them.
 Rule: TypeAlias = Callable[..., Result]
+
+signature = functools.lru_cache(maxsize=512)(inspect.signature)
 
 MISTAKES = (ShapeError, DtypeError, DeviceError, TapeError, IndexError)
 
@@ -251,7 +254,7 @@ class OpCall(Call):
         if self.receiver:
             positional.insert(0, arguments.value(None, self.receiver))
         try:
-            inspect.signature(self.rule).bind(*positional, **keywords)
+            signature(self.rule).bind(*positional, **keywords)
         except TypeError:
             raise Undecided from None
         return self.rule(*positional, **keywords)

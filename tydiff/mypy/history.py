@@ -40,6 +40,7 @@ class Module:
         self.tree = tree
         #: The plugin's type for an expression that is assigned to a rebound variable, which mypy isn't told.
         self.precise: dict[Expression, Type] = {}
+        self.tensor_methods: dict[tuple[str, Type], Type] = {}
         self._flows: dict[FuncDef | MypyFile, Flow] = {}
         self._visit: object = None
 
@@ -75,6 +76,8 @@ def made_dim(call: nodes.CallExpr) -> nodes.TypeInfo | None:
 class History:
     def __init__(self, site: Site, module: Module) -> None:
         self.site, self.module = site, module
+        if is_a(site.receiver, TENSOR):
+            site.bound = module.tensor_methods
 
     @cached_property
     def flow(self) -> Flow:

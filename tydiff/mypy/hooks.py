@@ -80,7 +80,8 @@ class TensorPlugin(Plugin):
         return self._finish if self._method(fullname) else None
 
     def _lookup(self, fullname: str) -> nodes.SymbolNode | None:
-        found = self.lookup_fully_qualified(fullname) if "." in fullname else None
+        is_worth_it = "." in fullname and not fullname.startswith(("builtins.", "typing.", "numpy."))
+        found = self.lookup_fully_qualified(fullname) if is_worth_it else None
         return found.node if found else None
 
     def _function(self, fullname: str) -> Rule | bool:
@@ -149,9 +150,7 @@ class TensorPlugin(Plugin):
 
 def _takes_tensor(node: nodes.SymbolNode | None) -> bool:
     signature = get_proper_type(node.type) if isinstance(node, nodes.FuncBase | nodes.Decorator | nodes.Var) else None
-    if not isinstance(signature, FunctionLike) or (
-        node and node.fullname.startswith(("builtins.", "typing.", "numpy."))
-    ):
+    if not isinstance(signature, FunctionLike):
         return False
     return any(mentions(arg, TENSOR) for item in signature.items for arg in item.arg_types)
 

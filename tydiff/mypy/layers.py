@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 from mypy.nodes import TypeInfo
@@ -12,7 +11,7 @@ from .. import nn
 from ..dtypes import FLOATS
 from ..nn.layer import Port, check_fit
 from ..shape_rules import images, indexing, layers, products, steps
-from .calls import Rule
+from .calls import Rule, signature
 from .ops import points_into, together
 from .results import Result
 from .symbols import Undecided
@@ -34,7 +33,7 @@ def layer_rule(definer: TypeInfo, method: str) -> Rule | None:
 
 def _make(layer: type, /, *args: object, **keywords: object) -> None:
     try:
-        given = inspect.signature(layer).bind(*args, **keywords).arguments
+        given = signature(layer).bind(*args, **keywords).arguments
     except TypeError:
         raise Undecided from None
     sizes = {name: value for name, value in given.items() if isinstance(value, int)}

@@ -11,10 +11,10 @@ from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.checkmember import analyze_member_access
 from mypy.errorcodes import ErrorCode
-from mypy.errors import ErrorInfo
+from mypy.errors import ErrorInfo, ErrorWatcher
 from mypy.nodes import ARG_POS, Expression, FuncDef, MypyFile, TempNode
 from mypy.plugin import FunctionSigContext, MethodSigContext
-from mypy.types import Instance, ProperType, Type, get_proper_type
+from mypy.types import FunctionLike, Instance, ProperType, Type, get_proper_type
 
 TENSOR_ERROR = ErrorCode("tensor", "Check the shapes, dtypes, devices and tapes of tensors", "tydiff")
 
@@ -42,6 +42,8 @@ class Site:
         self.checker = ctx.api
         self.node = node = ctx.context
         self.name = name
+        #: Methods by name and receiver, which may be shared between calls.
+        self.bound: dict[tuple[str, Type], Type] = {}
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
         self.is_constructor = ctx.default_signature.is_type_obj()
         self.args = [arg for formal in ctx.args for arg in formal]
@@ -128,6 +130,31 @@ class Site:
         if receiver is None:
             assert isinstance(self.node, nodes.CallExpr)
             return self.checker.expr_checker.accept(self.node.callee, always_allow_any=True, is_callee=True)
+        # Binding `self` in a hundred overloads costs more than all the plugin's own work.
+        key = self.name, receiver
+        if key not in self.bound and receiver == self.receiver and (known := self._already_bound()):
+            self.bound[key] = known
+        if key not in self.bound:
+            with ErrorWatcher(self.checker.errors) as watcher:
+                method = self._member(receiver)
+            if watcher.has_new_errors():
+                return method
+            self.bound[key] = method
+        return self.bound[key]
+
+    def _already_bound(self) -> Type | None:
+        """mypy's own type for the method. If no overload takes the receiver, mypy keeps them all, and this is None."""
+        callee = self.node.callee if isinstance(self.node, nodes.CallExpr) else None
+        if not (
+            isinstance(callee, nodes.MemberExpr) and callee.name == self.name and isinstance(self.receiver, Instance)
+        ):
+            return None
+        method, bound = self.receiver.type.get_method(self.name), self.type_of(callee)
+        if not (isinstance(method, nodes.OverloadedFuncDef) and isinstance(bound, FunctionLike)):
+            return None
+        return bound if len(bound.items) < len(method.items) and self.type_of(callee.expr) == self.receiver else None
+
+    def _member(self, receiver: Type) -> Type:
         return analyze_member_access(
             self.name,
             receiver,

@@ -76,7 +76,7 @@ def instances(type_: Type, depth: int = 8) -> Iterator[Instance]:
 
 
 def mentions(type_: Type, *fullnames: str) -> bool:
-    return any(instance.type.has_base(name) for instance in instances(type_) for name in fullnames)
+    return any(base.fullname in fullnames for instance in instances(type_) for base in instance.type.mro)
 
 
 def rewrite(type_: Type, change: Callable[[Instance], Type | None], depth: int = 8) -> ProperType:
