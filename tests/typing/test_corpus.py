@@ -84,28 +84,26 @@ def test_a_mistake_gets_one_error_on_its_line(mistake, by_plugin):
 
 def test_errors_are_in_the_words_of_the_run_time(by_plugin, definitions):
     def words(message):
-        """Without the sizes and formulas, which the types may not have."""
-        return re.sub(r"\w+([*+-]\w+)+(=\d+)?|=\d+|\b\d+\b", "", message.partition(";")[0])
+        """Without the sizes and formulas, which the types may not have, nor the way out, which may depend on them."""
+        return re.sub(r"\w+([*+-]\w+)+(=\d+)?|=\d+|\b(\d+|int)\b", "", message.partition(";")[0])
 
-    compared = 0
+    pairs = []
     for mistake in CAUGHT:
         ((text,),) = mistake.found_in(by_plugin).values()
         try:
             call(definitions[mistake.file][mistake.definition])
         except (ValueError, TypeError, RuntimeError, IndexError) as error:
-            if ours := re.fullmatch(r"error: (.*)  \[tensor\]", text):
-                compared += words(ours[1]) == words(str(error))
-                if words(ours[1]) != words(str(error)):
-                    print(ours[1], "\n", error, "\n")
-    assert compared >= 1000
+            # A chain or a module fails at run time in a layer inside it, of which its type says nothing.
+            if (ours := re.fullmatch(r"error: (.*)  \[tensor\]", text)) and not re.match("[>A-Z].*", words(ours[1])):
+                pairs.append((words(ours[1]), words(str(error))))
+    assert len(pairs) > 100
+    assert [pair for pair in pairs if pair[0] != pair[1]] == []
 
 
 def test_the_docs_give_the_rates(by_plugin, by_mypy, by_pyright):
-    table = re.findall(
-        r"^\| (\w+)\b[^|]*\| (\d+) \| (\d+) \| (\d+) \| (\d+) \|$", (ROOT / "docs/shapes.md").read_text(), re.M
-    )
     counts = [Counter(mistake.kind for mistake in MISTAKES)]
     counts += [Counter(m.kind for m in MISTAKES if m.found_in(found)) for found in (by_plugin, by_mypy, by_pyright)]
     measured = {kind: [count[kind] for count in counts] for kind in counts[0]}
     measured["all"] = [count.total() for count in counts]
-    assert {kind: list(map(int, numbers)) for kind, *numbers in table} == measured
+    rows = re.findall(r"^\| (\w+)[^|]*((?:\| \d+ ){4})\|$", (ROOT / "docs/shapes.md").read_text(), re.MULTILINE)
+    assert {kind: list(map(int, re.findall(r"\d+", cells))) for kind, cells in rows} == measured, str(measured)

@@ -32,6 +32,7 @@ from .results import Result, deliver, merge
 from .site import Outcome
 from .symbols import Undecided
 from .tensors import (
+    ARRAY,
     MODULE,
     TENSOR,
     UNKNOWN,
@@ -188,7 +189,7 @@ class OpCall(Call):
         if len(tapes) > 1:
             raise Mistake(
                 f"{self._op}: the tapes {' and '.join(sorted(tapes))} may differ, so the result's "
-                "has no type; give both operands one tape variable, or detach() one"
+                "isn't known; give both operands one tape variable, or detach() one"
             )
         raise Mistake(errors=[error for error in failures[-1].errors if error.severity == "error"][:1])
 
@@ -264,7 +265,7 @@ def _is_operand(type_: ProperType) -> bool:
     """Whether an operator's other side is one that tydiff answers for. Anything else may have a reflected method."""
     return (
         isinstance(type_, AnyType)
-        or any(as_base(type_, name) for name in (TENSOR, "builtins.int", "builtins.float"))
+        or any(as_base(type_, name) for name in (TENSOR, ARRAY, "builtins.int", "builtins.float"))
         or mentions(type_, MODULE)
         or (not isinstance(type_, Instance) and not mentions(type_, "builtins.object"))
     )
@@ -291,7 +292,11 @@ def _taking_any(layer: ProperType, parameters: Sequence[str]) -> ProperType:
 
 def _with_hint(message: str) -> str:
     """A bare `int` matches any dim of its size at run time, so the run time's way out would be beside the point."""
-    if re.search(r"[( ]int[,)]", message) and " differ" in message and "dtypes" not in message:
+    if (
+        re.search(r"[( ]int[,)]", message)
+        and re.search(" differ|: takes | needs labels| fit ", message)
+        and "dtypes" not in message
+    ):
         problem = re.split(r";|, and ", message)[0]
         return f"{problem}; a checker can't tell that `int` has the right size, so name it with realize(shape)"
     return message

@@ -8,7 +8,7 @@ from mypy.argmap import map_actuals_to_formals
 from mypy.expandtype import expand_type
 from mypy.types import CallableType, Instance, ProperType, Type, TypeVarId, TypeVarType, UnpackType, get_proper_type
 
-from ..shape_rules.dims import sizes_differ
+from ..shape_rules.dims import differ
 from ..shapes import name_of, show
 from .calls import Call
 from .dims import ADD, MUL, SIZE, Reader, Writer, is_a, is_lenient
@@ -59,13 +59,13 @@ class Crossing(Call):
                     yield place, wanted, given
 
     def _contradicts(self, given: Instance, wanted: Instance, own: set[TypeVarId]) -> bool:
-        """To the callee, a `Dim` is any size. So only a number, or a variable that another argument fixes, can fail."""
+        """To the callee, a `Dim` is any size. So only a wrong number or a wrong name can fail."""
         for ours, theirs in _aligned(given, wanted):
             is_free = isinstance(variable := get_proper_type(theirs), TypeVarType) and variable.id in own
             if not is_free and any(is_a(get_proper_type(dim), SIZE) for dim in (ours, theirs)):
                 reader = Reader()
                 a, b = reader.dim(ours), reader.dim(theirs)
-                if sizes_differ(a, b) and is_known(b):
+                if differ(a, b) and (is_known(b) or (name_of(a) and name_of(b))):
                     return True
         return False
 
@@ -73,7 +73,7 @@ class Crossing(Call):
         assert isinstance(callee, CallableType)
         name = (callee.name or "the function").removeprefix("__call__ of ")
         got, expected = (show(Reader(spread=1).shape(tensor.args[0]) or ()) for tensor in (given, wanted))
-        return f"{name}: argument {place + 1} has shape {got}, but the parameter is {expected}; make their sizes agree"
+        return f"{name}: argument {place + 1} has shape {got}, but the parameter is {expected}; make them agree"
 
     def _resized(self, result: ProperType, pairs: list[tuple[int, Instance, Instance]]) -> ProperType:
         """A `Dim` that took a computed size inside the callee needn't have the size that it has out here."""

@@ -65,7 +65,10 @@ class Reader:
             return Unnamed(None, type_ if isinstance(type_, AnyType) else None, lenient=True)
         info = type_.type
         if info.fullname == SIZE:
-            inner = polynomial_of(self.dim(type_.args[0]))
+            inside = self.dim(type_.args[0])
+            inner = polynomial_of(inside)
+            if isinstance(inside, Symbol) and name_of(inside):
+                return type(inside)(inner, inside.written, lenient=True)
             return computed(None if inner and any(v.key in self.varied for v in inner.variables) else inner)
         if info.fullname in (MUL, ADD):
             a, b = map(self.dim, type_.args)
@@ -135,6 +138,10 @@ class Writer:
         if isinstance(dim, Symbol) and dim.written and (name_of(dim) or is_lenient(dim.written)):
             return dim.written
         return self._instance(SIZE, self._formula(polynomial_of(dim)))
+
+    def lenient(self, dim: Type) -> Type:
+        """A dim for a place where the declared type has Any. Even a name must then pass for `int`, or for its size."""
+        return dim if is_lenient(dim) or isinstance(dim, types.UnpackType) else self._instance(SIZE, dim)
 
     def _formula(self, polynomial: Polynomial | None) -> Type:
         if polynomial is None:

@@ -24,7 +24,9 @@ def _realize(op: str, x: Operand, shape: object) -> Result:
 
 
 @rule("reshape")
-def _reshape(op: str, x: Operand, shape: object) -> Result:
+def _reshape(op: str, x: Operand, shape: object, *more: object) -> Result:
+    if more:
+        raise Undecided("a shape is one tuple of dims; write reshape((a, b))")
     new = as_shape(op, shape)
     # A name that comes in with no elements to spare has size 1.
     extra = polynomial_of(count(new) // count(x.shape)) if x.has_shape else None
@@ -120,7 +122,7 @@ def _stack(op: str, tensors: object, n: object, axis: object = 0) -> Result:
 
 @rule("__getitem__")
 def _subscript(op: str, x: Operand, index: object) -> Result:
-    items = index if isinstance(index, tuple) else (index,)
+    items = index if type(index) is tuple else (index,)
     for item in items:
         if item is None or isinstance(item, Operand | tuple):
             raise refusals.subscript_item(

@@ -52,7 +52,7 @@ def merge(declared: Type, result: Result, writer: Writer) -> ProperType:
     elif result is not None and is_a(declared, TENSOR):
         dtype = get_proper_type(declared.args[1])
         if isinstance(result, Indices) and is_a(dtype, INDEX):
-            index = dtype.copy_modified(args=[_better(dtype.args[0], writer.dim(result.into))])
+            index = dtype.copy_modified(args=[_better(dtype.args[0], writer.dim(result.into), writer)])
             declared = declared.copy_modified(args=[declared.args[0], index, *declared.args[2:]])
         try:
             shape = writer.shape(result.shape if isinstance(result, Indices) else result)
@@ -60,14 +60,18 @@ def merge(declared: Type, result: Result, writer: Writer) -> ProperType:
             return declared
         dims = dims_of(declared)
         if dims is not None and isinstance(shape, TupleType) and len(dims) == len(shape.items):
-            return with_dims(declared, list(map(_better, dims, shape.items)))
+            return with_dims(declared, [_better(*pair, writer) for pair in zip(dims, shape.items)])
+        if isinstance(shape, TupleType):
+            shape = shape.copy_modified(items=list(map(writer.lenient, shape.items)))
         return with_shape(declared, shape)
     return declared
 
 
-def _better(declared: Type, ruled: Type) -> Type:
+def _better(declared: Type, ruled: Type, writer: Writer) -> Type:
     """The declared dim, unless it is left open, or comes from an overload that matched only through a computed dim."""
-    if declared == ruled or is_lenient(declared):
+    if is_lenient(declared):
+        return writer.lenient(ruled)
+    if declared == ruled:
         return ruled
     reader = Reader()
     a, b = reader.dim(declared), reader.dim(ruled)
@@ -156,7 +160,8 @@ def _adopt_equal(result: Instance, wanted: Instance) -> Instance:
 def _adopt_asserted(result: Instance, wanted: Instance) -> Type:
     def choose(ours: Type, theirs: Type) -> Type:
         reader = Reader()
-        is_equal = is_lenient(ours) and reader.dim(ours) == reader.dim(theirs)
+        a, b = reader.dim(ours), reader.dim(theirs)
+        is_equal = is_lenient(ours) and a == b and not differ(a, b)
         if is_equal or is_lenient(theirs) or spelled_out(forgotten(ours)) == get_proper_type(theirs):
             return theirs
         return spelled_out(ours)
@@ -182,6 +187,8 @@ def _contradicts(ours: Type, theirs: Type, reader: Reader) -> bool:
     if not is_a(get_proper_type(ours), SIZE) or is_lenient(theirs):
         return False
     a, b = reader.dim(ours), reader.dim(theirs)
+    if name_of(a) and name_of(b):
+        return differ(a, b)
     known = polynomial_of(a), polynomial_of(b)
     if known[0] is None or known[1] is None:
         return False

@@ -119,11 +119,15 @@ class Site:
         checker, expressions = self.checker, self.checker.expr_checker
         actuals = [TempNode(arg, context=real) if isinstance(arg, Type) else arg for arg, real in zip(args, self.args)]
         expressions.type_context.append(self.expected if in_context else None)
+        # Before it tries any overload, mypy checks a lambda with Any for its arguments, and would report those.
+        strict = checker.options.disallow_any_expr
+        checker.options.disallow_any_expr = strict and not any(isinstance(arg, nodes.LambdaExpr) for arg in args)
         try:
             with checker.msg.filter_errors(save_filtered_errors=True) as watcher:
                 result, _ = expressions.check_call(self.callee(receiver), actuals, self.kinds, self.node, self.names)
         finally:
             expressions.type_context.pop()
+            checker.options.disallow_any_expr = strict
         return Outcome(get_proper_type(result), watcher.filtered_errors())
 
     def callee(self, receiver: Type | None) -> Type:

@@ -11,6 +11,7 @@ from .dims import SIZE, is_a
 
 TENSOR = "tydiff.tensor.Tensor"
 MODULE = "tydiff.nn.module.Module"
+ARRAY = "numpy.ndarray"
 INDEX = "tydiff.dtypes.Index"
 
 #: The one kind of Any that mypy neither reports under --disallow-any-expr nor finds ambiguous among overloads.

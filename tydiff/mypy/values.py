@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 from mypy import nodes
 from mypy.nodes import Expression
 from mypy.subtypes import is_equivalent
@@ -30,7 +31,7 @@ from ..shapes import Shape
 from .dims import DIM, Reader, is_a, literal
 from .history import History, made_dim
 from .symbols import Symbol, Undecided, Unnamed, resized
-from .tensors import INDEX, MODULE, UNKNOWN, as_base, as_tensor, parameters_of
+from .tensors import ARRAY, INDEX, MODULE, UNKNOWN, as_base, as_tensor, parameters_of
 
 _KINDS = {"Float": dtypes.FLOATS, "Integer": dtypes.INTEGERS, "Number": dtypes.NUMBERS, "Bits": dtypes.BITS}
 
@@ -46,6 +47,10 @@ class Opaque:
 
     def __repr__(self) -> NoReturn:
         raise Undecided
+
+
+class Listed(tuple[Any, ...]):
+    """A list that is written out."""
 
 
 class SomeFloat(float):
@@ -131,7 +136,7 @@ class Operand:
         if isinstance(value, type) and not self.strict and not any(type(dim) is value for dim in self.shape):
             if any(isinstance(dim, Symbol) and not _is_class(dim) for dim in self.shape):
                 raise Undecided
-        elif isinstance(value, Symbol) and not _is_class(value):
+        elif isinstance(value, Symbol) and not _is_class(value) and not _is_bound_to_dim(value):
             raise Undecided("the result's type depends on the axis, so write it as a literal int or as a dim's class")
         return value
 
@@ -153,6 +158,8 @@ class Operand:
 
     def holds(self, op: str, value: object, exactly: bool = True) -> None:
         """Checks a Python number that meets the tensor."""
+        if isinstance(value, Opaque) and is_a(value.type, ARRAY):
+            number(op, np.empty(0), dtypes.f32)
         if self.has_dtype and not self.is_of(dtypes.FLOATS) and isinstance(value, float | int):
             if exactly and self.dtype in dtypes.NUMBERS and not isinstance(value, Symbol):
                 number(op, value, self.dtype)
@@ -188,6 +195,10 @@ def _is_class(dim: Symbol) -> bool:
     return not isinstance(dim, Unnamed) and isinstance(get_proper_type(dim.written), Instance)
 
 
+def _is_bound_to_dim(dim: Symbol) -> bool:
+    return isinstance(dim.written, TypeVarType) and as_base(dim.written.upper_bound, DIM) is not None
+
+
 def tensor(value: object) -> Operand:
     if not isinstance(value, Operand):
         raise Undecided
@@ -208,7 +219,7 @@ class Arguments:
             return slice(*(part and self._part(part) for part in parts))
         if isinstance(expression, nodes.TupleExpr | nodes.ListExpr):
             if not any(isinstance(item, nodes.StarExpr) for item in expression.items):
-                return tuple(map(self._part, expression.items))
+                return (Listed if isinstance(expression, nodes.ListExpr) else tuple)(map(self._part, expression.items))
         elif isinstance(expression, nodes.FloatExpr):
             return expression.value
         value = Opaque(type_) if isinstance(type_, AnyType) and not is_item else self._by_type(type_)

@@ -90,8 +90,8 @@ ints * 2
 ints * 0.5  # wrong: dtype
 ints.sum()
 ints.mean()  # wrong: dtype
-mask.astype(i64).sum()
-mask.sum()  # wrong: dtype
+mask.astype(i64).prod()
+mask.prod()  # wrong: dtype
 mask & mask
 x & x  # wrong: dtype
 (x > 0).choose(x, x)

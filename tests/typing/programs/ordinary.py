@@ -72,6 +72,12 @@ def one_size_under_many_names() -> tuple[Tensor[tuple[Batch, Eight]], Tensor[tup
     return both, both
 
 
+def a_name_where_any_size_will_do(v: Tensor[tuple[int, Literal[4]]]) -> Tensor[tuple[int, int]]:
+    turned = x.rearrange("b w -> w b")
+    print(a_name_where_any_size_will_do(x.pad(0, 0).rearrange("b w -> b w")) if len(v) > 2 else [turned, turned.relu()])
+    return turned.relu()
+
+
 def through_callables(f: Callable[[Tensor[tuple[Batch, Eight]]], Tensor[tuple[Batch, Eight]]]) -> float:
     both = concat((x, x), 1)
     return (f(both) + [f][0](both) + partial(wide, both)() + (lambda: both)()).sum().item()
@@ -246,6 +252,7 @@ def in_context(v: Tensor[tuple[int, int]]) -> Tensor[tuple[int, int]]:
 
 
 one_size_under_many_names()
+a_name_where_any_size_will_do(dev.ones((3, 4)))
 through_callables(wide)
 generic_halves(x, x[:, :2])
 rebinding()

@@ -83,6 +83,9 @@ nn.BatchNorm2d(dev, 4) >> nn.Conv2d(dev, 3, 4, 3)  # wrong: size
 nn.Conv2d(dev, 4, 6, 3, groups=2)
 nn.Conv2d(dev, 4, 6, 3, groups=4)  # wrong: size
 x[tokens]  # wrong: index
+x[[0, 1]]  # wrong: index
+x + x.numpy()  # wrong: dtype
+x.reshape(batch, width)  # wrong: shape
 x**x  # wrong: dtype
 cube.sum(len(x))  # wrong: shape
 x + dev.zeros((len(x), width))  # wrong: shape
@@ -91,6 +94,8 @@ eight: Tensor[tuple[Batch, Eight]] = concat((x, x), 1)
 nine: Tensor[tuple[Batch, Literal[9]]] = concat((x, x), 1)  # wrong: size
 rows: Tensor[tuple[Batch, Width]] = concat((x, x))  # wrong: size
 joined: Tensor[tuple[Mul[Batch, Seq], Width]] = concat((x, cube[0]))  # wrong: size
+turned: Tensor[tuple[Width, Batch]] = einsum("bw->wb", x)
+unturned: Tensor[tuple[Batch, Width]] = einsum("bw->wb", x)  # wrong: shape
 later = concat((x, x), 1)
 named: Tensor[tuple[Batch, Side]] = later  # wrong: size
 
@@ -107,6 +112,14 @@ def takes_product(v: Tensor[tuple[Mul[Seq, Batch], Width]]) -> None: ...
 
 
 takes_product(cube.reshape((batch * seq, width)))
+
+
+def takes_rows(v: Tensor[tuple[Batch, Seq, Width]]) -> None: ...
+
+
+takes_rows(cube.rearrange("b s w -> b s w").relu())
+takes_rows(cube.rearrange("b s w -> s b w").relu())  # wrong: shape
+takes_rows(cube[..., 1:])  # wrong: size
 
 
 class Attention(nn.Module, Generic[N, D]):
@@ -155,3 +168,8 @@ commutes(cube)
 Attention(Cpu(), width)(x)
 rebinding()
 any_rank(cube)
+
+# mypy alone first checks the lambda of an overloaded op with Any for its argument.
+assert_type(x.argsort(Batch, key=lambda t: -t), Tensor[tuple[Batch, Width], Index[Batch]])
+assert_type(x.sort_slices(key=lambda t: t.sum(1)), Tensor[tuple[Batch, Width]])
+x.argsort(key=lambda t: t @ t)  # wrong: shape
