@@ -1,6 +1,7 @@
 """A parameter's gradient is right, or there is an error that names the fix."""
 
 import copy
+import operator
 import pickle
 
 import pytest
@@ -118,3 +119,45 @@ def test_a_copy_is_a_parameter_of_its_own(w, x, duplicate):
 def test_a_copied_result_of_parameters_cannot_train_the_originals(w, x):
     with pytest.raises(TapeError, match="would be lost"):
         x.leaky_trace() @ copy.deepcopy(w.transpose())
+
+
+@pytest.mark.parametrize("held", [lambda y: y, lambda y: [y, y], lambda y: ([1.0, y.sum()],)])
+def test_a_new_tensor_does_not_drop_a_gradient_unnoticed(dev, w, x, held):
+    with pytest.raises(TapeError, match=r"tensor: the data holds a traced tensor.*stack, or detach"):
+        dev.tensor(held(w * x.leaky_trace()))
+    for untraced in (w, w * 2, w * x):
+        made = dev.tensor(held(untraced))
+        assert made.tolist() == dev.tensor(held(untraced.detach())).leaky_trace().tolist()
+        with pytest.raises(TapeError, match="gradient would be lost"):
+            made * x.leaky_trace().sum()
+
+
+def test_an_import_of_a_traced_tensor_raises_unless_it_has_no_gradient(dev, x):
+    with pytest.raises(TapeError, match="from_dlpack: "):
+        dev.from_dlpack(x.leaky_trace(), x.shape)
+    assert dev.tensor(x.leaky_trace(), dtype=i64).tolist() == dev.tensor(x.astype(i64).leaky_trace()).tolist()
+
+
+@pytest.mark.parametrize("kind", [nn.Parameter, nn.Buffer])
+@pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul, operator.itruediv])
+def test_an_update_in_place_names_assign(x, kind, update):
+    with pytest.raises(TypeError, match=r"w\.assign"):
+        update(kind(x), 2)
+    assert update(x, kind(x)).tolist() == update(x.numpy(), x.numpy()).tolist()
+
+
+def test_a_plain_tensor_cannot_replace_a_parameter(dev):
+    layer = nn.Linear(dev, 2, 2)
+    with pytest.raises(TypeError, match=r"Linear\.weight: a plain tensor can't replace a Parameter; use assign"):
+        layer.weight = layer.weight * 2
+    layer.weight, layer.bias = nn.Parameter(dev.ones((2, 2))), None
+    assert {name: p.tolist() for name, p in layer.parameters().items()} == {"weight": [[1, 1], [1, 1]]}
+
+
+@pytest.mark.parametrize("op", [lambda p: p * 0.02, lambda p: p.astype(f64), lambda p: p.transpose()])
+def test_a_module_refuses_the_result_of_a_parameter_that_nothing_holds(w, x, op):
+    model = nn.Module()
+    with pytest.raises(TapeError, match=r"Module\.w: .* never be trained"):
+        model.w = op(nn.Parameter(x))
+    model.w, model.derived, model.constant = w, op(w), op(nn.Parameter(x)).detach()
+    assert list(model.parameters()) == ["w"]

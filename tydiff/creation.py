@@ -12,6 +12,7 @@ from .devices.cuda import cuda_kernels
 from .dtypes import FLOATS, AnyDtype, Index, f32, plain
 from .errors import DeviceError, DtypeError, ShapeError
 from .intake import host_array, needs_dlpack
+from .merging import of_copy
 from .ops.arguments import number
 from .ops.core import sizes
 from .ops.segments import one_hot
@@ -42,6 +43,8 @@ class Device:
     def tensor(self, data: Any, shape: Shape | None = None, dtype: object = f32) -> Value:
         """A copy of a number, nested lists or any array, in `dtype`. A shape names the data's sizes.
 
+        No gradient goes through the copy, so a traced tensor in the data raises TapeError: `detach()` it.
+
         >>> dev.tensor([[1, 2]], dtype=i64).tolist()
         [[1, 2]]
         """
@@ -63,7 +66,10 @@ class Device:
         if hasattr(obj, "resolve_neg"):  # PyTorch may put off a negation, and DLPack would drop it
             obj = obj.resolve_neg()
         if not needs_dlpack(obj):
-            return self._named(op, k.from_host(host_array(op, obj, dtype)), shape, dtype)
+            x = self._named(op, k.from_host(host_array(op, obj, dtype)), shape, dtype)
+            if dtype in FLOATS:
+                x._tape = of_copy(op, obj)
+            return x
         try:
             array = k.from_dlpack(obj)
         except DeviceError:

@@ -10,9 +10,10 @@ At run time a tensor's `_tape` is an `OwnedTape`, or one of three states that al
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Final
 
+from .dtypes import FLOATS
 from .errors import TapeError
 from .graph import Leaf, Role
 from .tape import OwnedTape
@@ -28,15 +29,17 @@ LEAKY: Final = OwnedTape()
 
 
 class Quiet:
-    """One version of a parameter, or the `sources` of a result that came from several."""
+    """One version of a parameter, to which `owner` is a weak reference, or the `sources` of a result of several."""
 
-    __slots__ = ("checked", "sources", "stale", "trainable")
+    __slots__ = ("checked", "owner", "sources", "stale", "trainable")
 
     # Replaced whenever any parameter changes. A result that was found fresh since then needs no second walk.
     _latest_change: ClassVar[object] = object()
 
-    def __init__(self, trainable: bool, sources: tuple[Quiet, ...] = ()) -> None:
-        self.trainable, self.sources = trainable, sources
+    def __init__(
+        self, trainable: bool, sources: tuple[Quiet, ...] = (), owner: Callable[[], object] | None = None
+    ) -> None:
+        self.trainable, self.sources, self.owner = trainable, sources, owner
         self.stale = False
         self.checked: object = None
 
@@ -111,6 +114,34 @@ def without_gradient(op: str, operands: Sequence[object]) -> Quiet | None:
     if quiet:
         merge(op, quiet)
     return NOT_DATA if len(quiet) == len(tensors) else None
+
+
+def is_orphan(x: object) -> bool:
+    """Whether `x` was computed from a trainable parameter that nothing holds any more, so nothing can train."""
+    tape = x._tape if isinstance(x, Value) else None
+    return type(tape) is Quiet and tape.trainable and tape.owner is not None and tape.owner() is None
+
+
+def of_copy(op: str, data: object) -> _Mark | None:
+    """The tape of a new tensor that takes its values from `data`, which may be a tensor or lists of them."""
+    tape = None
+    for x in _tensors_in(data):
+        if x._dtype in FLOATS and type(x._tape) is OwnedTape:
+            raise TapeError(
+                f"{op}: the data holds a traced tensor, whose gradient would be lost; use to(dev), astype, realize or "
+                "tydiff.stack, or detach() it"
+            )
+        if x._tape is MARKED or (type(x._tape) is Quiet and x._tape.trainable):
+            tape = MARKED
+    return tape
+
+
+def _tensors_in(data: object) -> Iterator[Value]:
+    if isinstance(data, Value):
+        yield data
+    elif isinstance(data, list | tuple) and not set(map(type, data)) <= {float, int, bool}:
+        for item in data:
+            yield from _tensors_in(item)
 
 
 def lost_gradient(op: str, which: str) -> TapeError:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Self, overload
+import weakref
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -57,6 +58,15 @@ class Variable(Tensor[_S, _E, _D, NoneTape]):
         same_device("assign", self, x)
         self._replace(self._kernels.contiguous(x._data))
 
+    def _refuse_in_place(self, other: object) -> None:
+        raise TypeError(
+            f"{type(self).__name__}: `w -= step` and its kin would only rebind the name, to a plain tensor; write "
+            "w.assign(w - step) to change the value, or y = w - step to compute with it"
+        )
+
+    if not TYPE_CHECKING:  # a checker already objects to the rebinding
+        __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_in_place
+
     def _replace(self, array: Array) -> None:
         """`assign`, unchecked, of a C-ordered array."""
         self._data = array
@@ -102,7 +112,7 @@ class Parameter(Variable[_S, _E, _D]):
         super().__init__(tensor)
         require("Parameter", self._dtype, FLOATS)
         self._node = self._leaf = Leaf(self, Role.TRAINABLE)
-        self._version = Quiet(trainable=True)
+        self._version = Quiet(True, (), weakref.ref(self))
         self._set_tape(self._version)
 
     @property
@@ -126,7 +136,7 @@ class Parameter(Variable[_S, _E, _D]):
     def _replace(self, array: Array) -> None:
         self._data = array
         self._version.expire()
-        self._version = Quiet(trainable=not self.frozen)
+        self._version = Quiet(not self.frozen, (), self._version.owner)
         self._set_tape(self._version)
 
     def _is_unshared(self) -> bool:
@@ -143,6 +153,11 @@ class Parameter(Variable[_S, _E, _D]):
 
     def __setstate__(self, state: dict[str, bool]) -> None:
         self._become(Role.FROZEN if state["frozen"] else Role.TRAINABLE)
+
+
+def or_none(parameter: Parameter[_S, _E, _D] | None) -> Parameter[_S, _E, _D]:
+    """A layer's optional parameter, typed as present. Whoever reads `layer.bias` knows how the layer was built."""
+    return cast("Parameter[_S, _E, _D]", parameter)
 
 
 def _holders(x: Value) -> int:

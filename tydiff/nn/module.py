@@ -8,13 +8,16 @@ import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from types import MemberDescriptorType
-from typing import Self, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 from ..creation import Device
 from ..dtypes import Float
+from ..errors import TapeError
+from ..merging import is_orphan
 from ..parameter import Buffer, Parameter, Variable
 from ..shapes import show, show_dim
 from ..tape import Gradients
+from ..value import Value
 from .generics import T
 from .state import Erased, Load, Loadable, Stored, Unmatched, refuse, staged
 
@@ -98,6 +101,13 @@ class Module:
         count = f": {total:,} parameter{'s' * (total != 1)}" if sizes else ""
         return _outline(self, ()) + count + (f", {frozen:,} frozen" if frozen else "")
 
+    if not TYPE_CHECKING:  # a checker would take it to allow any name
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if isinstance(value, Value) and not isinstance(value, Variable):
+                _check_plain(f"{type(self).__name__}.{name}", value, getattr(self, "__dict__", {}).get(name))
+            super().__setattr__(name, value)
+
     def _arguments(self) -> str | None:
         """What `print` shows in a layer's brackets, in place of its parameters."""
         return None
@@ -120,6 +130,18 @@ class Module:
 def arguments(*dims: int, **options: object) -> str:
     """A layer's dims and options, as `print` shows them."""
     return ", ".join([*map(show_dim, dims), *(f"{name}={value!r}" for name, value in options.items())])
+
+
+def _check_plain(where: str, tensor: Value, old: object) -> None:
+    """Refuses a plain tensor where it would quietly drop out of training and of checkpoints."""
+    if isinstance(old, Variable):
+        kind = type(old).__name__
+        raise TypeError(f"{where}: a plain tensor can't replace a {kind}; use assign(tensor), or nn.{kind}(tensor)")
+    if is_orphan(tensor):
+        raise TapeError(
+            f"{where}: this is the result of an op on a Parameter that nothing holds, so it would never be trained; "
+            "compute the first value, then wrap it, as in nn.Parameter(x * 0.02)"
+        )
 
 
 def _once(named: Iterable[tuple[str, T]]) -> dict[str, T]:
