@@ -25,6 +25,8 @@ _SEQUENCES = ("MultiHeadAttention", "_Block", "Encoder", "Decoder", "Transformer
 def layer_rule(definer: TypeInfo, method: str) -> Rule | None:
     if not definer.module_name.startswith(nn.__name__ + "."):
         return None
+    if method == "__init__" and definer.name == "_Around":
+        return _residual
     if method == "__init__" and isinstance(layer := getattr(nn, definer.name, None), type):
         return functools.partial(_make, layer) if issubclass(layer, nn.Module) else None
     rules: dict[str, Rule] = {"__call__": _call, "__rshift__": _chain, "__rrshift__": _chain_reflected}
@@ -42,6 +44,12 @@ def _make(layer: type, /, *args: object, **keywords: object) -> None:
     for name, what in (("inp", "input"), ("out", "output")):
         if {name, "groups"} <= {*sizes}:
             images.grouped(layer.__name__, what, sizes[name], sizes["groups"])
+
+
+def _residual(layer: object) -> None:
+    if not isinstance(layer, Network):
+        raise Undecided
+    check_fit("Residual", "the layer", _port(layer, "Out", False), "it", _port(layer, "In", False))
 
 
 def _call(layer: object, first: object = None, /, *more: object, **options: object) -> Result:

@@ -76,7 +76,7 @@ class MultiHeadAttention(SameWidth[In, D, E]):
         self.in_proj_weight = uniform(dev, shape, xavier_bound(shape), dtype)
         self.in_proj_bias = filled(dev, shape[0], 0, dtype) if bias else None
         self.out_proj = Linear(dev, width, width, bias, dtype=dtype)
-        if self.out_proj.bias is not None:
+        if bias:
             self.out_proj.bias.assign(self.out_proj.bias.zeros_like())
         self.dropout = Dropout(dropout)
 

@@ -5,26 +5,59 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, overload
 
 from ..shape_rules.elementwise import equal
 from ..tensor import Tensor
 from .erasure import dims
-from .generics import D, E, In, Out, T, Ts
-from .layer import Layer, Port, SameWidth, chainable, check_fit
+from .generics import D2, D, E, F, In, N, Out, T, Ts
+from .images import H, ImageLayer, SignalLayer, W, X
+from .layer import Chainable, Layer, Port, SameWidth, chainable, check_fit
 
 
-class Residual(SameWidth[In, D, E]):
-    """`x + layer(x)`.
+class _Around(Chainable):
+    def __init__(self, layer: Chainable) -> None:
+        chainable("Residual", layer)
+        check_fit("Residual", "the layer", layer._gives(None), "it", layer._takes())
+        object.__setattr__(self, "layer", layer)
+
+
+class _OfSameKind(_Around):
+    """Tells checkers that a residual is of its layer's kind. They read `__new__` if it is nearer than `__init__`."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __new__(cls, layer: Layer[N, N, D2, F]) -> Residual[N, D2, F]: ...
+        @overload
+        def __new__(cls, layer: ImageLayer[N, N, D2, F, X]) -> _OfImages[N, D2, F, X]: ...
+        @overload
+        def __new__(cls, layer: SignalLayer[N, N, D2, F, X]) -> _OfSignals[N, D2, F, X]: ...
+        def __new__(cls, layer: Chainable) -> _OfSameKind: ...
+
+
+if TYPE_CHECKING:
+
+    class _OfImages(_OfSameKind, ImageLayer[N, N, D2, F, tuple[Literal["residual"], X]]):
+        layer: ImageLayer[N, N, D2, F, X]
+
+        def __call__(self, x: Tensor[tuple[*Ts, N, H, W], F, D2, T], /) -> Tensor[tuple[*Ts, N, H, W], F, D2, T]: ...
+
+    class _OfSignals(_OfSameKind, SignalLayer[N, N, D2, F, tuple[Literal["residual"], X]]):
+        layer: SignalLayer[N, N, D2, F, X]
+
+        def __call__(self, x: Tensor[tuple[*Ts, N, W], F, D2, T], /) -> Tensor[tuple[*Ts, N, W], F, D2, T]: ...
+
+
+class Residual(_OfSameKind, SameWidth[In, D, E]):
+    """`x + layer(x)`. Around layers that take images or signals, it takes those.
 
     >>> block = nn.Residual(nn.Linear(dev, 2, 8) >> nn.ReLU() >> nn.Linear(dev, 8, 2, bias=False))
     >>> list(block.parameters())
     ['layer.0.weight', 'layer.0.bias', 'layer.2.weight']
     """
 
-    def __init__(self, layer: Layer[In, In, D, E]) -> None:
-        chainable("Residual", layer)
-        check_fit("Residual", "the layer", layer._gives(None), "it", layer._takes())
-        self.layer = layer
+    layer: Layer[In, In, D, E]
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
         y = self.layer(x)

@@ -6,7 +6,7 @@ import math
 from typing import Generic, Literal, overload
 
 from ..dtypes import f32
-from ..parameter import Parameter
+from ..parameter import Parameter, or_none
 from ..shape_rules import images as shapes
 from ..shape_rules.steps import Unknown
 from ..tensor import Tensor
@@ -31,7 +31,7 @@ from .windows import (
 
 class _Convolution(Chainable, Generic[In, Out, D, E]):
     weight: Parameter[Unknown, E, D]
-    bias: Parameter[tuple[Out], E, D] | None
+    bias: Parameter[tuple[Out], E, D]  #: None with `bias=False`
 
     def _build(
         self,
@@ -50,7 +50,7 @@ class _Convolution(Chainable, Generic[In, Out, D, E]):
         shape = (*((inp, each_out) if transposed else (out, each_in)), *sliding.kernel)
         bound = fan_bound(math.prod(map(int, shape[1:])))
         self.weight = uniform(dev, shape, bound, dtype)
-        self.bias = uniform(dev, (out,), bound, dtype) if bias else None
+        self.bias = or_none(uniform(dev, (out,), bound, dtype) if bias else None)
         self._inp, self._out, self._sliding, self._groups = inp, out, sliding, groups
 
     def _show(

@@ -6,7 +6,7 @@ from typing import overload
 
 from ..dtypes import f32
 from ..ops.arguments import tensor
-from ..parameter import Parameter
+from ..parameter import Parameter, or_none
 from ..shape_rules import layers as shapes
 from ..tensor import Tensor
 from .building import check, fan_bound, filled, uniform
@@ -24,7 +24,7 @@ class Linear(Layer[In, Out, D, E]):
     """
 
     weight: Parameter[tuple[Out, In], E, D]
-    bias: Parameter[tuple[Out], E, D] | None
+    bias: Parameter[tuple[Out], E, D]  #: None with `bias=False`
 
     @overload
     def __init__(self: Linear[N, M, D2, f32], dev: D2, inp: N, out: M, bias: bool = True) -> None: ...
@@ -33,7 +33,7 @@ class Linear(Layer[In, Out, D, E]):
     def __init__(self: Linear[N, M, D2, F], dev: D2, inp: N, out: M, bias: bool = True, *, dtype: type = f32) -> None:
         check(self, dev, dtype, inp=inp, out=out)
         self.weight = uniform(dev, (out, inp), fan_bound(inp), dtype)
-        self.bias = uniform(dev, (out,), fan_bound(inp), dtype) if bias else None
+        self.bias = or_none(uniform(dev, (out,), fan_bound(inp), dtype) if bias else None)
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, Out], E, D, T]:
         tensor("Linear", "its input", x)

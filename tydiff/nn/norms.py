@@ -10,7 +10,7 @@ from ..dtypes import Float, f32, f64, i64
 from ..errors import ShapeError
 from ..ops.arguments import tensor
 from ..ops.core import same_device
-from ..parameter import Buffer, Parameter
+from ..parameter import Buffer, Parameter, or_none
 from ..shape_rules import layers as shapes
 from ..shape_rules.kinds import common
 from ..shapes import show
@@ -34,7 +34,7 @@ class LayerNorm(SameWidth[In, D, E]):
     """
 
     weight: Parameter[tuple[In], E, D]
-    bias: Parameter[tuple[In], E, D] | None
+    bias: Parameter[tuple[In], E, D]  #: None with `bias=False`
 
     @overload
     def __init__(self: LayerNorm[N, D2, f32], dev: D2, width: N, eps: float = 1e-5, *, bias: bool = True) -> None: ...
@@ -48,7 +48,7 @@ class LayerNorm(SameWidth[In, D, E]):
         check(self, dev, dtype, width=width)
         self.eps = within(self, "eps", eps, 0)
         self.weight = filled(dev, width, 1, dtype)
-        self.bias = filled(dev, width, 0, dtype) if bias else None
+        self.bias = or_none(filled(dev, width, 0, dtype) if bias else None)
 
     def __call__(self, x: Tensor[tuple[*Ts, In], E, D, T], /) -> Tensor[tuple[*Ts, In], E, D, T]:
         tensor("LayerNorm", "its input", x)

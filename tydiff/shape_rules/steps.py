@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from ..shapes import Shape
-from . import images, movement, products
+from . import elementwise, images, movement, products
 
 #: A dim that needs arithmetic, which only the plugin does. mypy doesn't count an Any that comes from an alias.
 Unknown: TypeAlias = Any
@@ -35,6 +35,10 @@ def through(x: Shape, steps: Any) -> Shape | None:
             return movement.flatten(x, 1)
         case ("linear", inp, out):
             return products.linear(x, (out, inp), None)
+        case ("residual", inner):
+            if (added := through(x, inner)) is not None:
+                elementwise.equal("Residual", "the input", x, "the layer's output", added)
+            return x
         case (tuple(first), tuple(second)):
             between = through(x, first)
             return None if between is None else through(between, second)

@@ -117,3 +117,8 @@ kept, held = data.split((x, labels, tokens), Rest, Kinds, 0.5)
 assert_type(held[2], Tensor[tuple[Kinds, Seq], Index[Vocab]])
 assert_type(next(iter(data.batches(kept[0], 3))), Tensor[tuple[int, Width]])
 data.batches((kept[0], held[1]), 1)  # wrong: shape
+
+# A bias needs no narrowing.
+head.bias.assign(head.bias * 0)
+assert_type(head(x.leaky_trace()).sum().backward().get(head.bias), Tensor[tuple[Vocab]])
+assert_type(nn.LayerNorm(dev, width).bias + nn.Conv2d(dev, 1, width, 3).bias, Tensor[tuple[Width]])
