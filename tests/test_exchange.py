@@ -1,6 +1,7 @@
 """Data to and from other libraries and other processes. NumPy's own arrays are the oracle."""
 
 import array
+import contextlib
 import copy
 import multiprocessing
 import pickle
@@ -320,3 +321,23 @@ def test_a_model_and_its_optimizer_go_on_training_in_another_process():
     assert twin.first.weight is twin.second.weight and twin.first.bias.frozen and not twin.second.training
     for name, tensor in model.state_dict().items():
         assert_same(twin.state_dict()[name].numpy(), tensor.numpy())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [np.sum, np.mean, np.max, np.std, np.all, np.argmax, np.sort, np.transpose, lambda a: np.concatenate([a, a])],
+)
+def test_numpy_functions_read_a_tensor_as_an_array(dev, call):
+    values = np.array([[3, 1, 2], [0, 5, 4]], np.float32)
+    result = call(dev.tensor(values))
+    assert type(result) is type(call(values))
+    np.testing.assert_array_equal(result, call(values), strict=True)
+
+
+def test_numpy_cannot_write_to_a_tensor_or_multiply_one(dev):
+    x = dev.ones((2,))
+    with contextlib.suppress(ValueError):  # it gets a read-only view, or a copy
+        np.copyto(x, 5)
+    assert x.tolist() == [1, 1]
+    with pytest.raises(DtypeError, match=r"matmul: the left operand must be a tensor, got ndarray; .*dev\.tensor"):
+        np.ones((2, 2)) @ x

@@ -81,7 +81,7 @@ class Tensor(Value, Generic[_S, _E, _D, _T]):
     __float__, __int__, __bool__, __index__ = reading.as_float, reading.as_int, reading.as_bool, reading.as_position
     __repr__, __format__, __len__, __iter__ = reading.described, reading.formatted, reading.length, reading.rows
     __array__, __dlpack__, __dlpack_device__ = reading.as_array, reading.as_dlpack, reading.dlpack_device
-    __jax_array__ = reading.as_jax
+    __array_function__, __jax_array__ = reading.numpy_function, reading.as_jax
     __reduce__, __copy__, __deepcopy__ = reading.pickled, reading.copied, reading.copied
     __contains__ = reading.contains
     __hash__ = object.__hash__
@@ -127,7 +127,7 @@ class Tensor(Value, Generic[_S, _E, _D, _T]):
     __getitem__, narrow, split = movement.subscript, movement.narrow, movement.split
     pad, tril, triu = movement.pad, movement.tril, movement.triu
 
-    __matmul__, linear = products.matmul, products.linear
+    __matmul__, __rmatmul__, linear = products.matmul, products.rmatmul, products.linear
     rearrange = patterns.rearrange
 
     conv1d, conv2d, conv_transpose2d = images.conv1d, images.conv2d, images.conv_transpose2d

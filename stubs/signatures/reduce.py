@@ -5,7 +5,7 @@ import itertools
 from .expand import DIMS, axis_of, each, listed, rows
 
 
-def _reduction(names: str, dtype: str, options: str = "", tape: str = "") -> list[str]:
+def _reduction(names: str, dtype: str, options: str = "", result: str = "") -> list[str]:
     forms = [("S", "None = None", ""), ("~N~", "Axis", "~~")]
     for rank in range(1, 5):
         for count in range(1, rank + 1):
@@ -22,16 +22,17 @@ def _reduction(names: str, dtype: str, options: str = "", tape: str = "") -> lis
             forms.append(
                 (listed(DIMS[:rank]), f"tuple[{listed(['AnyAxis'] * count)}]", listed(["Any"] * (rank - count)))
             )
-    table = (f"OP(self: <{shape}: {dtype}>, axis: {axis}{options}) -> <{kept}{tape}>" for shape, axis, kept in forms)
+    table = (f"OP(self: <{shape}: {dtype}>, axis: {axis}{options}) -> <{kept}{result}>" for shape, axis, kept in forms)
     return each(names, "\n".join(table))
 
 
 METHODS = [
     *_reduction("sum prod", "Number"),
+    *_reduction("sum", "boolean", result=": i64"),
     *_reduction("mean logsumexp", "Float"),
     *_reduction("var std", "Float", ", *, correction: float = 0"),
     *_reduction("max min", "E"),
-    *_reduction("any all", "boolean", tape=" @NoneTape"),
+    *_reduction("any all", "boolean", result=" @NoneTape"),
     *each("argmax argmin", "OP(self: <~N~>, axis: Axis = -1) -> <~~: Index[N] @NoneTape>"),
     *rows("""
 softmax(self: <S: Float>, axis: AnyAxis = -1) -> <S>

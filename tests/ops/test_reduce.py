@@ -182,6 +182,11 @@ test_bad_input = refusals(
     (lambda dev: dev.ones((2, 0)).min(1), ShapeError, "min: axis 1 of (2, 0) is empty"),
     (lambda dev: grid(dev, i64).mean(), DtypeError, "mean: needs floats, got i64; use astype(f32)"),
     (lambda dev: grid(dev, i64).std(), DtypeError, "std: needs floats"),
-    (lambda dev: grid(dev, boolean).sum(), DtypeError, "sum: needs floats or integers, got boolean; use astype"),
+    (lambda dev: grid(dev, boolean).prod(), DtypeError, "prod: needs floats or integers, got boolean; use astype"),
     (lambda dev: grid(dev).any(), DtypeError, "any: needs boolean, got f32; compare it"),
 )
+
+
+def test_the_sum_of_a_mask_counts(dev):
+    mask = dev.tensor([[1, 0, 2]] * 300).leaky_trace() > 0
+    assert (mask.sum().item(), mask.sum().dtype, mask.sum(0).tolist()) == (600, i64, [300, 0, 300])

@@ -11,7 +11,9 @@ BY_DESIGN = [
     r'runtime parameter "dtype" has a default value of type',
     r'upscale2d is inconsistent, runtime parameter "(scale|size)" has a default value of type None',
     # At run time these only raise an error that names the fix. Without them a checker objects too.
-    r"Tensor\.(__init__|__setitem__) is ",
+    r"Tensor\.(__init__|__setitem__|__rmatmul__) is ",
+    # NumPy alone calls it, and its stubs would take a tensor for an array.
+    r"Tensor\.__array_function__ is ",
 ]
 
 

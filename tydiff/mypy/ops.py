@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, Index, f32, i64, plain
+from ..dtypes import BITS, FLOATS, INTEGERS, NUMBERS, Index, boolean, f32, i64, plain
 from ..shape_rules import elementwise, indexing, losses, movement, ordering, products, reduce, refusals
 from ..shape_rules.dims import as_dim, as_shape, axis_of, product, replaced
 from ..shape_rules.kinds import BOOLEANS, Kind, require
@@ -124,7 +124,7 @@ def _masked_fill(op: str, x: Operand, mask: object, value: object) -> Result:
 @rule("mean logsumexp var std", TENSOR, FLOATS)
 @rule("any all", TENSOR, BOOLEANS)
 def _reduction(op: str, kind: Kind, x: Operand, axis: object = None, **_: object) -> Result:
-    x.require(op, kind)
+    x.require(op, BOOLEANS if op == "sum" and x.dtype is boolean else kind)
     return () if axis is None else reduce.reduction(op, x.shape, x.axis(axis))[1]
 
 

@@ -90,6 +90,11 @@ def matmul(a: Value, b: Value, /) -> Value:
     return op.result(k.reshape(k.matmul(k.as_rows(left), right), shape=sizes(shape)), shape)
 
 
+def rmatmul(b: Value, a: object, /) -> Value:
+    """Reached only by `array @ x`, to say what is wrong with it."""
+    return matmul(tensor("matmul", "the left operand", a), b)
+
+
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     """`x @ weight.transpose() + bias`, as one op. The weight is `(Out, In)`.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,16 @@ def as_array(x: Value, dtype: Any = None, copy: bool | None = None) -> HostArray
     if view is None and copy is False:
         raise ValueError(f"asarray: the values are on {x._kernels.name}, so they must be copied; leave out copy=False")
     return np.array(numpy(x) if view is None else view, dtype, copy=False if copy is False else None)
+
+
+def numpy_function(x: Value, func: Callable[..., Any], types: object, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`np.sum(x)` and its kin read tensors as arrays. They would otherwise call our methods with NumPy's options."""
+
+    def read(value: object) -> object:
+        return as_array(value) if isinstance(value, Value) else value
+
+    undispatched = getattr(func, "_implementation", func)  # a tensor in a list would bring the call back here
+    return undispatched(*map(read, args), **{name: read(value) for name, value in kwargs.items()})
 
 
 def as_jax(x: Value) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..devices import Array, Axes, Kernels
-from ..dtypes import FLOATS, NUMBERS, boolean
+from ..dtypes import FLOATS, NUMBERS, boolean, i64
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
 from ..shape_rules.kinds import BOOLEANS, require
@@ -14,6 +14,7 @@ from ..shapes import Shape
 from ..staging import Staging
 from ..value import Value
 from .arguments import number
+from .conversion import astype
 from .core import Op, apply, constant, sizes
 from .rules import linear_rule, unary_rule
 
@@ -62,9 +63,13 @@ def _count(x: Array, axes: Axes) -> float:
 def total(x: Value, axis: object = None) -> Value:
     """The sum, in the dtype of `x`: integers wrap, and f16 accumulates in f32. The sum of nothing is 0.
 
+    That of a mask is the count of its true places, in i64.
+
     >>> dev.tensor([[1, 2], [3, 4]]).sum(0).tolist()
     [4.0, 6.0]
     """
+    if x._dtype is boolean:
+        x = astype(x, i64)
     require("sum", x._dtype, NUMBERS)
     axes, shape = reduction("sum", x._shape, axis)
     return apply("sum", "sum", shape, x._dtype, x, axes=axes)

@@ -67,3 +67,6 @@ def any_rank(x: Tensor[tuple[*Ts, Width], f32, D, T], gain: Tensor[tuple[Width],
 
 any_shape(x, x, traced)
 any_rank(cube, row)
+
+assert_type(mask.sum(), Tensor[tuple[()], i64])
+assert_type((traced > 0).sum(Batch), Tensor[tuple[Width], i64])
