@@ -35,7 +35,6 @@ _E = TypeVar("_E", bound=Float)
 _F = TypeVar("_F", bound=Float)
 _D = TypeVar("_D", bound="Device")
 _T = TypeVar("_T")
-_U = TypeVar("_U")
 
 
 class Pullback(Protocol[_R, _F, _S, _E, _D, _T]):
@@ -204,19 +203,12 @@ def vjp(
     return call.value(), pullback
 
 
-@overload
+# One signature, so that mypy can type a lambda: it checks the argument of an overloaded function with Any first.
 def jvp(
     f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[_R, _F, _D, OwnedTape]],
     x: Tensor[_S, _E, _D, _T],
     v: Tensor[_S, _E, _D, NoneTape] | Tensor[_S, _E, _D, _T],
-) -> tuple[Tensor[_R, _F, _D, _T], Tensor[_R, _F, _D, _T]]: ...
-@overload
-def jvp(
-    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[_R, _F, _D, OwnedTape]],
-    x: Tensor[_S, _E, _D, NoneTape],
-    v: Tensor[_S, _E, _D, _U],
-) -> tuple[Tensor[_R, _F, _D, NoneTape], Tensor[_R, _F, _D, _U]]: ...
-def jvp(f: Callable[[Any], object], x: Value, v: Value) -> tuple[Any, Any]:
+) -> tuple[Tensor[_R, _F, _D, _T], Tensor[_R, _F, _D, _T]]:
     """`f(x)`, and its derivative in the direction `v`: forward mode.
 
     >>> [part.tolist() for part in jvp(lambda x: x.sort(), dev.tensor([3, 1, 2]), dev.tensor([10, 20, 30]))]
@@ -227,23 +219,16 @@ def jvp(f: Callable[[Any], object], x: Value, v: Value) -> tuple[Any, Any]:
     return call.value(), call.pull(call.second_path(Tracked(call.filled(0)._data, seed), seed), v, x, call.y)
 
 
-@overload
 def hvp(
     f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[tuple[()], _F, _D, OwnedTape]],
     x: Tensor[_S, _E, _D, _T],
     v: Tensor[_S, _E, _D, NoneTape] | Tensor[_S, _E, _D, _T],
-) -> Tensor[_S, _E, _D, _T]: ...
-@overload
-def hvp(
-    f: Callable[[Tensor[_S, _E, _D, OwnedTape]], Tensor[tuple[()], _F, _D, OwnedTape]],
-    x: Tensor[_S, _E, _D, NoneTape],
-    v: Tensor[_S, _E, _D, _U],
-) -> Tensor[_S, _E, _D, _U]: ...
-def hvp(f: Callable[[Any], object], x: Value, v: Value) -> Any:
+) -> Tensor[_S, _E, _D, _T]:
     """The Hessian of a scalar function at `x`, times `v`.
 
     >>> hvp(lambda x: (x**3).sum(), dev.tensor([1, 2]), dev.tensor([1, 10])).tolist()
     [6.0, 120.0]
     """
     call = _Call("hvp", f, x, scalar=True)
-    return call.pull(call.second_path(call.filled(1)._data, call.path.source), v, x, x)
+    result: Tensor[_S, _E, _D, _T] = call.pull(call.second_path(call.filled(1)._data, call.path.source), v, x, x)
+    return result

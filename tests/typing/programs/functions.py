@@ -1,0 +1,30 @@
+"""Functions as arguments: a lambda's own arguments have types, so --disallow-any-expr lets it through."""
+
+from typing import assert_type
+
+from operands import Batch, D, T, Width, row, traced, x
+
+from tydiff import Cpu, OwnedTape, Tensor, f32, grad, hvp, jvp
+from tydiff.testing import gradcheck
+
+Traced = Tensor[tuple[Batch, Width], f32, Cpu, OwnedTape]
+
+
+def generic(a: Tensor[tuple[Batch, Width], f32, D, T]) -> Tensor[tuple[Batch, Width], f32, D, T]:
+    return a.sin()
+
+
+def owned(a: Traced) -> Traced:
+    return a.sin()
+
+
+assert_type(grad(lambda a: (x @ a).sum(), row), Tensor[tuple[Width]])
+assert_type(jvp(lambda a: x @ a, row, row)[1], Tensor[tuple[Batch]])
+assert_type(jvp(lambda a: a * a, traced, x)[1], Traced)
+assert_type(jvp(generic, x.traced_like(traced), traced)[1], Traced)
+assert_type(hvp(lambda a: (a**3).sum(), row, row), Tensor[tuple[Width]])
+jvp(generic, x, row)  # wrong: shape
+
+gradcheck(lambda a, b: (a * b).exp(), x, row)
+gradcheck(generic, x, order=2)
+gradcheck(owned, x)
