@@ -22,6 +22,8 @@ from .shape_rules.movement import realize
 from .shapes import Shape
 from .value import Value, made
 
+__all__ = ["Cpu", "Cuda", "Device", "default_device"]
+
 
 class Device:
     """Where tensors live: the base of `Cpu` and `Cuda`, and the bound for code that is generic in its device.

@@ -10,6 +10,8 @@ BY_DESIGN = [
     # The overloads that go with these defaults leave the parameter out.
     r'runtime parameter "dtype" has a default value of type',
     r'upscale2d is inconsistent, runtime parameter "(scale|size)" has a default value of type None',
+    # One function serves both, and takes an optional memo.
+    r"Tensor\.__(deep)?copy__ is inconsistent",
     # At run time these only raise an error that names the fix. Without them a checker objects too.
     r"Tensor\.(__init__|__setitem__|__rmatmul__) is ",
     # NumPy alone calls it, and its stubs would take a tensor for an array.

@@ -183,7 +183,8 @@ class OpCall(Call):
         except Undecided as undecided:
             if str(undecided):
                 raise Mistake(f"{self._op}: {undecided}") from None
-        if result is not None and not (outcome := self._loosely()).errors:
+        # No rule reads a `key`, so without the shapes nothing would check it.
+        if result is not None and "key" not in self.site.names and not (outcome := self._loosely()).errors:
             return outcome.type, result
         tapes = {tape.name for tape in self._tapes() if isinstance(tape, TypeVarType)}
         if len(tapes) > 1:
