@@ -1,16 +1,20 @@
 """NVIDIA's compilers accept every kernel in each of its dtypes. Neither needs a GPU."""
 
+import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.support import need
 from tydiff.devices.cuda.gpu import source
+from tydiff.devices.cuda.layers import LARGEST_TEAM
 
 from .sources import FILES, FOLDER
 from .stand_in.build import kernel_names
+
+PTXAS = ["--ptxas-options=-v", "--ptxas-options=--warn-on-spills"]
+REGISTERS = 65_536  # that the threads of a block share
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ lists a file's kernels")
 
@@ -24,15 +28,19 @@ def assert_has_every_kernel(cubin, file):
 @pytest.mark.parametrize("file", FILES)
 def test_nvrtc_compiles_it_as_cupy_would(file):
     cupy = need("cupy")
-    headers = Path(need("nvidia.cu13").__path__[0]) / "include"
+    need("nvidia.cu13")
     nvrtc = cupy.cuda.nvrtc
-    options = ["--std=c++17", "-ftz=true", "--device-as-default-execution-space", "-arch=sm_90", f"-I{headers}"]
+    # CuPy's own search for headers. It adds the rest at a step that needs a GPU.
+    options = [*cupy._core.core.assemble_cupy_compiler_options(()), "-ftz=true", "--device-as-default-execution-space"]
+    assert source(file).isascii()  # CuPy writes it to a file in the locale's encoding
     program = nvrtc.createProgram(source(file), file, [], [])
     try:
         try:
-            nvrtc.compileProgram(program, [*options, "--ptxas-options=--warn-on-spills"])
+            nvrtc.compileProgram(program, [*options, "-arch=sm_90", *PTXAS])
         finally:
-            assert nvrtc.getProgramLog(program).strip("\0\n ") == ""
+            log = nvrtc.getProgramLog(program).strip("\0\n ")
+            assert [line for line in log.splitlines() if not re.match(r"ptxas +(info|\.)", line)] == []
+        assert max(map(int, re.findall(r"Used (\d+) registers", log))) * LARGEST_TEAM <= REGISTERS
         assert_has_every_kernel(nvrtc.getCUBIN(program), file)
     finally:
         nvrtc.destroyProgram(program)

@@ -32,7 +32,7 @@ def kernel_tests(place, words="stand_in", *, sanitize=False, mutation=None):
         runtime = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
         env |= {SANITIZE: "1", "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
     if mutation:
-        env[MUTATION] = json.dumps(mutation)
+        env[MUTATION], words = json.dumps(mutation), f"{words} and float32"
     command = [sys.executable, "-c", PROGRAM, f"tests/cuda/kernels/{place}", "-k", f"stand_in and ({words})"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True)
     return done.returncode, done.stdout + done.stderr

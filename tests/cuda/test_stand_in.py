@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -142,6 +143,15 @@ def test_the_shims_half_type_rounds_as_numpy_does(cupy):
         cupy.RawKernel(code, "scale")((x.size,), (1,), (x, factor))
         with np.errstate(all="ignore"):
             np.testing.assert_array_equal(x.get(), (halves.astype("float32") * factor).astype("float16"))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the shim flushes by a switch of this processor")
+def test_f32_kernels_take_denormals_for_zero_and_the_host_does_not(cupy):
+    code = 'extern "C" __global__ void double_f32(float* x) { x[threadIdx.x] *= 2; }'
+    values = np.array([1e-40, 1], "float32")
+    x = cupy.asarray(values)
+    cupy.RawKernel(code, "double_f32")((1,), (2,), (x,))
+    assert x.get().tolist() == [0, 2] and (2 * values).all()
 
 
 def test_leaving_restores_the_modules():

@@ -65,6 +65,8 @@ class ArrayKernels(Kernels):
 
     def power(self, base: Operand, exponent: Operand) -> Array:
         if isinstance(exponent, float | int):
+            if exponent == 1:  # the slope of a square, which a GPU's pow need not give exactly
+                return base
             if exponent == 2:
                 return self.square(base)
             if exponent == 3:

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -73,3 +74,16 @@ def test_matmul_of_transposed_batches_and_of_vectors(k, dtype):
     assert_near(got, a.astype(float).transpose(0, 2, 1) @ b, dtype)
     terms = np.array([[300, -300]], dtype)  # each product is too large for f16
     assert_near(run(k, "matmul", terms, np.abs(terms).T), [[0]], dtype)
+
+
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_a_product_of_integers_with_more_rows_than_a_grid_reaches(k, batch):
+    a = np.resize(np.arange(41, dtype="int8"), (*batch, 65_535 * 128 + 1, 1))
+    assert_same_bits(run(k, "matmul", a, np.full((*batch, 1, 1), 3, "int8")), 3 * a)
+
+
+def test_slices_take_bounds_past_64_bits(k):
+    x, far = normal((2, 3), "float32"), 10**30
+    for bounds in itertools.product([None, 1, far, -far], repeat=3):
+        key = (1, slice(*bounds))
+        assert_same_bits(run(k, "window", x, key=key), x[key])

@@ -62,6 +62,8 @@ def _basic(key):
     for part in key if type(key) is tuple else (key,):
         if not (part is None or part is ... or isinstance(part, int | slice)):
             raise Refused(f"indexing by {type(part)}")
+        if type(part) is slice and any(n and abs(int(n)) >= 2**63 for n in (part.start, part.stop, part.step)):
+            raise OverflowError("CuPy reads a slice's bounds as 64 bits")
     key = key if type(key) is tuple else (key,)
     return key if ... in key else (*key, ...)
 
@@ -166,6 +168,12 @@ class ndarray:
         return _new(data(self).all(axis))
 
 
+def _blur(x):
+    """Flips the last bits. CUDA's pow promises an exact result only where that is 0, 1, infinite or NaN."""
+    bits = x.view(f"u{x.itemsize}")
+    bits ^= np.isfinite(x) & (x != 0) & (abs(x) != 1) & (x.itemsize > 2)  # f16 is computed in f32
+
+
 def _ufunc(name):
     function = getattr(np, name)
 
@@ -183,7 +191,10 @@ def _ufunc(name):
             raise OverflowError("CuPy packs a Python int into 64 bits")
         values = [x if type(x) in _NUMBERS else x._data for x in operands]
         if out is None:
-            return _new(on_gpu(function, *values, order="C"))
+            result = _new(on_gpu(function, *values, order="C"))
+            if name == "power" and result.dtype.kind == "f":
+                _blur(result._data)
+            return result
         on_gpu(function, *values, out=data(out))
         return out
 
@@ -270,6 +281,8 @@ def flatnonzero(a):
 
 
 def matmul(a, b):
+    if a.dtype.kind != "f" and a.shape[-2] > 65_535 * 128:
+        raise Refused("CuPy's product of integers would launch a grid that is too tall")
     if a.dtype == np.float16:
         if a.ndim == 2 and a.shape[0] == b.shape[1] == 1:
             raise Refused("CuPy rounds each term of a float16 dot product")

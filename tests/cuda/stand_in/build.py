@@ -15,7 +15,7 @@ CACHE = Path(__file__).parents[3] / "build" / "cuda-shim"
 
 #: Set to 1, in a process that has preloaded AddressSanitizer.
 SANITIZE = "TYDIFF_TEST_SANITIZE"
-#: A JSON pair: some text, and what takes its place in any source that has it.
+#: A JSON pair: some text, and what takes its place in any source that has it. That source is built for f32 alone.
 MUTATION = "TYDIFF_TEST_MUTATION"
 
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-fno-exceptions", "-ffp-contract=off", f"-I{SHIM}"]
@@ -38,7 +38,9 @@ def kernel_names(code):
 @functools.cache
 def library(code):
     if mutation := os.environ.get(MUTATION):
-        code = code.replace(*json.loads(mutation))
+        old, new = json.loads(mutation)
+        if old in code:
+            code = re.sub(r"(#define EACH_(FLOAT|DTYPE)\(DEFINE\)).*", r"\1 DEFINE(f32)", code.replace(old, new))
     flags = _FLAGS + (_SANITIZERS if os.environ.get(SANITIZE) else ["-O1"])
     made_of = [code, *flags, *(header.read_text() for header in sorted(SHIM.iterdir()))]
     path = CACHE / f"{hashlib.sha256(repr(made_of).encode()).hexdigest()[:24]}.so"

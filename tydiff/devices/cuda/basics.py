@@ -11,12 +11,13 @@ import numpy as np
 
 from ..arrays import ArrayKernels, around
 from ..fused.basics import wide
-from ..protocols import Array, ArrayDtype, Axes, HostArray, Sizes
+from ..protocols import Array, ArrayDtype, Axes, HostArray, Key, Sizes
 from .gpu import Gpu, ceil_div, dense
 
 I64 = np.dtype("int64")
 BAND = 64  # rows that one thread adds, in a sum down columns
 PIECE, _TEAM = 4096, 256  # values that one team adds, in a sum along rows, and its threads
+_INTEGER_ROWS = 65_535 * 128  # the most that the grid of CuPy's product of integers reaches
 _ON_HOST = (1, 3)  # DLPack's codes for plain and for pinned host memory
 
 
@@ -119,7 +120,15 @@ class BasicCudaKernels(ArrayKernels):
     def cumsum(self, x: Array, *, axis: int) -> Array:
         return super().cumsum(x, axis=axis) if x.size else x
 
+    def window(self, x: Array, *, key: Key) -> Array:
+        try:
+            return super().window(x, key=key)
+        except OverflowError:  # CuPy reads a slice's bounds as 64 bits, where Python takes any
+            return super().window(x, key=tuple(map(_within, key, x.shape)))
+
     def matmul(self, a: Array, b: Array) -> Array:
+        if a.dtype.kind != "f":
+            return self._integer_product(a, b)
         if a.dtype == np.float16 and a.shape[-2] == b.shape[-1] == 1:  # CuPy would round each term of a dot product
             return self.cast_like(super().matmul(self.widen(a), self.widen(b)), a)
         if a.ndim > 2:
@@ -129,9 +138,24 @@ class BasicCudaKernels(ArrayKernels):
                 return self.transpose(super().matmul(b_t, a_t))
         return super().matmul(a, b)
 
+    def _integer_product(self, a: Array, b: Array) -> Array:
+        starts = range(0, a.shape[-2], _INTEGER_ROWS)
+        if len(starts) <= 1:
+            return super().matmul(a, b)
+        parts = [self._integer_product(a[..., start : start + _INTEGER_ROWS, :], b) for start in starts]
+        return self.concat(*parts, axis=a.ndim - 2)
+
 
 def _reduced(shape: Sizes, axes: Axes, keepdims: bool) -> Sizes:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
+
+
+def _within(part: int | slice, size: int) -> int | slice:
+    """The same elements of an axis, by numbers that pass its size by at most 1."""
+    if not isinstance(part, slice):
+        return part
+    bounds = part.start, part.stop, part.step
+    return slice(*(None if bound is None else max(-size - 1, min(int(bound), size + 1)) for bound in bounds))
 
 
 def _to_copy(*operands: Array) -> int:

@@ -8,7 +8,7 @@ from .basics import BAND, I64, BasicCudaKernels
 from .gpu import WARP, ceil_div, dense, power_of_two
 
 _PER_THREAD = 16  # about this many of a row's elements, until the team is at its largest
-_LARGEST_TEAM = 16 * WARP  # MAX_WARPS of layers.cu
+LARGEST_TEAM = 16 * WARP  # MAX_WARPS of layers.cu
 
 
 class LayerCudaKernels(BasicCudaKernels):
@@ -68,5 +68,5 @@ class LayerCudaKernels(BasicCudaKernels):
         if like.size:
             n = like.shape[-1]
             # A team smaller than a warp reads memory in short stretches, so only short rows get one.
-            team = min(_LARGEST_TEAM, power_of_two(max(ceil_div(n, _PER_THREAD), min(WARP, n // 4))))
+            team = min(LARGEST_TEAM, power_of_two(max(ceil_div(n, _PER_THREAD), min(WARP, n // 4))))
             self._gpu.in_teams(kernel, like.dtype, like.size // n, team, *arguments, like.size // n, n, team)

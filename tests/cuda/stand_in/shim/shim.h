@@ -118,6 +118,17 @@ SCHEDULER Outcome run_block() {
     }
 }
 
+// CuPy compiles with -ftz=true. The processor's own switch takes in f64 too, so it is on only in the f32 kernels.
+struct Flushing {
+#ifdef __SSE__
+    const unsigned before = __builtin_ia32_stmxcsr();
+    explicit Flushing(const char* kernel) { __builtin_ia32_ldmxcsr(strstr(kernel, "_f32") ? before | 0x8040 : before); }
+    ~Flushing() { __builtin_ia32_ldmxcsr(before); }
+#else
+    explicit Flushing(const char*) {}
+#endif
+};
+
 SCHEDULER int run_grid(void (*kernel)(const char*), const char* packed, unsigned blocks, unsigned threads, Word seed) {
     body = kernel, arguments = packed, gridDim.x = blocks, blockDim.x = threads, random_state = seed;
     Order order(blocks);
@@ -184,6 +195,7 @@ template <class... Parameters> void unpack(void (*kernel)(Parameters...), const 
 #define EXPORT(kernel)                                                                                                \
     extern "C" void describe_##kernel(char* out) { shim::describe(kernel, out); }                                     \
     extern "C" int launch_##kernel(const char* packed, unsigned blocks, unsigned threads, shim::Word seed) {          \
+        shim::Flushing flushing(#kernel);                                                                             \
         return shim::run_grid([](const char* bytes) { shim::unpack(kernel, bytes); }, packed, blocks, threads, seed); \
     }
 

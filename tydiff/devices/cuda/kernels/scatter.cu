@@ -7,10 +7,12 @@
 
 struct Place {
     i64 outer, middle, inner;
+
+    // A GPU divides in software, at more cost than moving the element. Sort and top-k need neither division.
     INLINE Place(i64 i, i64 middle_size, i64 inner_size) {
-        i64 slice = i / inner_size;
+        i64 slice = inner_size > 1 ? i / inner_size : i;
         inner = i - slice * inner_size;
-        outer = slice / middle_size;
+        outer = slice < middle_size ? 0 : slice / middle_size;
         middle = slice - outer * middle_size;
     }
 
