@@ -115,7 +115,8 @@ class TensorPlugin(Plugin):
         self._release()
         site = Site(ctx, name)
         result = None
-        if site.is_written and not site.checker.current_node_deferred and not site.ignores_other_errors:
+        is_ours = not isinstance(rule, bool) or any(mentions(arg, TENSOR) for arg in signature.arg_types)
+        if is_ours and site.is_written and not site.checker.current_node_deferred and not site.ignores_other_errors:
             try:
                 history = History(site, self._module(site))
                 result = (Crossing(history) if isinstance(rule, bool) else OpCall(history, rule)).check()

@@ -14,7 +14,7 @@ from ..shape_rules.kinds import BOOLEANS, Kind, require
 from ..shapes import Shape
 from .calls import Rule
 from .results import Indices, Result
-from .symbols import Undecided, is_known, resized
+from .symbols import Undecided, is_known, resized, strictly
 from .tensors import TENSOR
 from .values import Operand, tensor
 
@@ -68,6 +68,15 @@ def _clamp(op: str, x: Operand, low: object = None, high: object = None) -> None
     x.holds(op, high)
 
 
+def _broadcast(op: str, a: Shape, b: Shape) -> Shape:
+    """A computed 1 may be a `Dim` of size 1. But `(N, 1) - (N,)` would need that of `N`, and is a common mistake."""
+    if b and (a[:-1], a[-1:]) == (b, (1,)):
+        b = tuple(map(strictly, b))
+    elif a and (b[:-1], b[-1:]) == (a, (1,)):
+        a = tuple(map(strictly, a))
+    return elementwise.binary(op, a, b)
+
+
 @rule("__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ maximum minimum", TENSOR, NUMBERS)
 @rule("__truediv__ __rtruediv__ __rpow__", TENSOR, FLOATS)
 @rule("__floordiv__ __rfloordiv__ __mod__ __rmod__", TENSOR, INTEGERS)
@@ -78,7 +87,7 @@ def _binary(op: str, kind: Kind, x: Operand, other: object) -> Result:
         x.holds(op, other)
         return None
     together(op, x, other)
-    return elementwise.binary(op, x.shape, other.shape)
+    return _broadcast(op, x.shape, other.shape)
 
 
 @rule("__pow__")
@@ -96,7 +105,7 @@ def _compare(op: str, x: Operand, other: object) -> Result:
     if not any(isinstance(a.dtype, Index) and b.dtype is i64 for a, b in ((x, other), (other, x))):
         x.share_dtype(op, other)
     x.share_device(op, other)
-    return elementwise.binary(op, x.shape, other.shape)
+    return _broadcast(op, x.shape, other.shape)
 
 
 @rule("choose")

@@ -136,7 +136,7 @@ class Site:
             return self.checker.expr_checker.accept(self.node.callee, always_allow_any=True, is_callee=True)
         # Binding `self` in a hundred overloads costs more than all the plugin's own work.
         key = self.name, receiver
-        if key not in self.bound and receiver == self.receiver and (known := self._already_bound()):
+        if key not in self.bound and key == (self.name, self.receiver) and (known := self._already_bound()):
             self.bound[key] = known
         if key not in self.bound:
             with ErrorWatcher(self.checker.errors) as watcher:

@@ -159,6 +159,11 @@ def resized(dim: Any) -> Any:
     return type(dim)(None, dim.written, lenient=True) if isinstance(dim, Symbol) and not is_known(dim) else dim
 
 
+def strictly(dim: int) -> int:
+    """The same dim, which now differs from all that it isn't known to equal."""
+    return type(dim)(dim.polynomial, dim.written, strict=True) if isinstance(dim, Symbol) else dim
+
+
 def beside(dim: Any, *axes: int) -> Any:
     """`resized`, only if it has the name of one of these axes. So `d` still splits `3 * d` into three."""
     return resized(dim) if name_of(dim) and any(type(dim) is type(axis) for axis in axes) else dim

@@ -86,6 +86,7 @@ x[tokens]  # wrong: index
 x[[0, 1]]  # wrong: index
 x + x.numpy()  # wrong: dtype
 x.reshape(batch, width)  # wrong: shape
+x[:, :1] - x.sum(1)  # wrong: shape
 x**x  # wrong: dtype
 cube.sum(len(x))  # wrong: shape
 x + dev.zeros((len(x), width))  # wrong: shape
