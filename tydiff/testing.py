@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVarTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,6 @@ _STEPS: dict[object, tuple[float, float]] = {f16: (6e-2, 1e-1), f32: (4e-3, 1e-2
 _PROBES = 64  # of one input; a larger one is probed in random directions, not element by element
 
 _Function = Callable[..., Any]
-_Inputs = TypeVarTuple("_Inputs")
 
 
 def assert_close(actual: object, expected: object, *, rtol: float | None = None, atol: float | None = None) -> None:
@@ -58,14 +57,7 @@ def assert_close(actual: object, expected: object, *, rtol: float | None = None,
         )
 
 
-class _Callable(Protocol):
-    """Any function. Beside a `Callable` in a union, it leaves that one to give a lambda's arguments their types."""
-
-    @property
-    def __call__(self) -> object: ...
-
-
-def gradcheck(f: Callable[[*_Inputs], object] | _Callable, *inputs: *_Inputs, order: int = 1) -> bool:
+def gradcheck(f: Callable[..., object], *inputs: object, order: int = 1) -> bool:
     """Compares the gradient of `f(*inputs)`, in each float input, with finite differences.
 
     It raises AssertionError where they differ, and else returns True. From `order=2` it checks forward mode too, and
@@ -77,13 +69,12 @@ def gradcheck(f: Callable[[*_Inputs], object] | _Callable, *inputs: *_Inputs, or
     """
     if order < 1:
         raise ValueError(f"gradcheck: the order must be 1 or more, got {order}")
-    function: Any = f
     given: list[Any] = list(inputs)
     if not any(map(_is_float, given)):
         raise DtypeError("gradcheck: no input is a float tensor, so there is no gradient to check")
 
     def joined(*args: Any) -> Any:
-        result = function(*args)
+        result = f(*args)
         outputs: list[Any] = [y for y in (result if isinstance(result, tuple | list) else [result]) if _is_float(y)]
         if not outputs:
             raise DtypeError("gradcheck: the function returned no float tensor, so there is no gradient to check")

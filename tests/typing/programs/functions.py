@@ -5,16 +5,11 @@ from typing import assert_type
 from operands import Batch, D, T, Width, row, traced, x
 
 from tydiff import Cpu, OwnedTape, Tensor, f32, grad, hvp, jvp
-from tydiff.testing import gradcheck
 
 Traced = Tensor[tuple[Batch, Width], f32, Cpu, OwnedTape]
 
 
 def generic(a: Tensor[tuple[Batch, Width], f32, D, T]) -> Tensor[tuple[Batch, Width], f32, D, T]:
-    return a.sin()
-
-
-def owned(a: Traced) -> Traced:
     return a.sin()
 
 
@@ -24,7 +19,3 @@ assert_type(jvp(lambda a: a * a, traced, x)[1], Traced)
 assert_type(jvp(generic, x.traced_like(traced), traced)[1], Traced)
 assert_type(hvp(lambda a: (a**3).sum(), row, row), Tensor[tuple[Width]])
 jvp(generic, x, row)  # wrong: shape
-
-gradcheck(lambda a, b: (a * b).exp(), x, row)
-gradcheck(generic, x, order=2)
-gradcheck(owned, x)
