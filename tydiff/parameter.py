@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any, Self, cast, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast, overload
 
 from typing_extensions import TypeVar
 
 from .creation import Cpu, Device
 from .devices import Array
-from .dtypes import FLOATS, Float, f32
+from .dtypes import FLOATS, Dtype, Float, f32
 from .graph import Leaf, Role
 from .merging import NOT_DATA, Quiet
 from .ops import arguments
@@ -25,6 +25,12 @@ _S = TypeVar("_S", bound=tuple[object, ...], default=tuple[int, ...])
 _E = TypeVar("_E", default=f32)
 _D = TypeVar("_D", bound=Device, default=Cpu)
 _T = TypeVar("_T")
+
+
+class _Unnamed(Protocol):
+    """A tensor whose type has no rank. pyright would let any tensor pass for a `Tensor[tuple[int, ...]]`."""
+
+    _shape: tuple[int, ...]
 
 
 class Variable(Tensor[_S, _E, _D, NoneTape]):
@@ -43,7 +49,9 @@ class Variable(Tensor[_S, _E, _D, NoneTape]):
     def assign(self, tensor: Tensor[_S, _E, _D, _T]) -> None: ...
     @overload  # `Module.parameters()` erases the types, so only the run time can check what is assigned to those
     def assign(self: Variable[tuple[int, ...], Float, Device], tensor: Value) -> None: ...
-    def assign(self, tensor: Value) -> None:
+    @overload  # and what comes from an array, a file or a `state_dict()`
+    def assign(self, tensor: _Unnamed | Tensor[_S, Dtype, _D] | Tensor[_S, Float, Device]) -> None: ...
+    def assign(self, tensor: object) -> None:
         """Replaces the value, by one of the same shape, dtype and device. A pending backward pass keeps the old one.
 
         >>> w = nn.Parameter(dev.zeros((2,)))

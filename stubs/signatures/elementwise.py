@@ -31,6 +31,13 @@ def _erased_scalars(names: str) -> list[str]:
     return each(names, "\n".join(table))
 
 
+#: The same for an optimizer's own state, such as `dev.zeros(p.shape)`, beside a parameter or its gradient.
+_ERASED_STATE = """
+OP(self: <int, ...: Float @NoneTape>, other: Tensor[tuple[int, ...], Float, Device, NoneTape], /) -> <S @NoneTape>
+OP(self: Tensor[tuple[int, ...], Float, Device, NoneTape], other: Tensor[tuple[int, ...], F, D2, NoneTape], /)
+    -> Tensor[tuple[int, ...], F, D2, NoneTape]
+"""
+
 _COMPARISONS = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
 _OPERATORS = " ".join(
     f"__{op}__ __r{op}__" for op in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
@@ -71,6 +78,7 @@ __invert__(self: <S: Bits>) -> <S>
     *_binary(_COMPARISONS, "Index[N]", "i64", _MASK),
     *_binary(_COMPARISONS, "i64", "Index[N]", _MASK),
     *_erased_scalars("__add__ __sub__"),
+    *each("__add__ __sub__ __mul__ __truediv__", _ERASED_STATE),
     *each(_OPERATORS, UNUSABLE),
     *rows("""
 choose(self: <S: boolean>, a: <S: E2>, b: <S: E2>) -> <S: E2>

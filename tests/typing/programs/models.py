@@ -122,3 +122,16 @@ data.batches((kept[0], held[1]), 1)  # wrong: shape
 head.bias.assign(head.bias * 0)
 assert_type(head(x.leaky_trace()).sum().backward().get(head.bias), Tensor[tuple[Vocab]])
 assert_type(nn.LayerNorm(dev, width).bias + nn.Conv2d(dev, 1, width, 3).bias, Tensor[tuple[Width]])
+
+# A value whose type says too little is checked when it is assigned. One whose type contradicts is rejected.
+head.weight.assign(dev.tensor(head.weight.numpy()))
+head.weight.assign(head.state_dict()["weight"])
+head.bias.assign(head.state_dict()["bias"].realize((vocab,)))
+head.weight.assign(head.weight.transpose())  # wrong: shape
+
+# An optimizer's own state meets parameters whose dtype and device are erased.
+slopes = head(x.leaky_trace()).sum().backward()
+for weight in head.parameters().values():
+    velocity = dev.zeros(weight.shape)
+    velocity = 0.9 * velocity + slopes.get(weight)
+    weight.assign(weight - slopes.get(weight) / (velocity.abs() + 1))
