@@ -18,7 +18,7 @@ from mypy.types import CallableType, TupleType, Type, get_proper_type
 
 Position = tuple[int, int]
 
-_GIVE_TUPLES = ("split", "topk", "sort_with_indices", "unique_all")
+_GIVE_TUPLES = ("split", "topk", "sort_with_indices", "unique_all", "value_and_grad", "vjp", "jvp")
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def _part_of_result(item: nodes.IndexExpr) -> Source | None:
     """`x.topk(k)[0]` and the like, as opposed to a subscript of a tensor."""
     callee = item.base.callee if isinstance(item.base, nodes.CallExpr) else None
     place = constant_fold_expr(item.index, "")
-    gives_tuple = isinstance(callee, nodes.MemberExpr) and callee.name in _GIVE_TUPLES
+    gives_tuple = isinstance(callee, nodes.MemberExpr | NameExpr) and callee.name in _GIVE_TUPLES
     return Source(item.base, (place,)) if gives_tuple and isinstance(place, int) else None
 
 
