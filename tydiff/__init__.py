@@ -1,7 +1,8 @@
 """Tensors and autodiff in which a wrong shape, dtype, device or tape is a type error."""
 
+from typing import TYPE_CHECKING
+
 from . import cpu, data, distributed, losses, nn, optim, testing
-from .checkpoint import Json, load, load_tensors, save
 from .creation import Cpu, Cuda, Device, default_device
 from .custom import custom_op
 from .debugging import detect_nan
@@ -11,6 +12,21 @@ from .functional import grad, hvp, jvp, value_and_grad, vjp
 from .shapes import Add, Const, Dim, Mul, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6
 from .tape import Gradients, NoneTape, OwnedTape
 from .tensor import Tensor, concat, einsum, stack
+
+if TYPE_CHECKING:
+    from .checkpoint import Json, load, load_tensors, save
+else:
+    # The file formats would add a quarter to the time of `import tydiff`, so they load when first used.
+    def __getattr__(name):
+        if name not in ("Json", "load", "load_tensors", "save"):
+            raise AttributeError(f"module 'tydiff' has no attribute {name!r}")
+        from . import checkpoint
+
+        return getattr(checkpoint, name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 
