@@ -29,7 +29,7 @@ def _reshape(op: str, x: Operand, shape: object, *more: object) -> Result:
         raise Undecided("a shape is one tuple of dims; write reshape((a, b))")
     new = as_shape(op, shape)
     # A name that comes in with no elements to spare has size 1.
-    extra = polynomial_of(count(new) // count(x.shape)) if x.has_shape else None
+    extra = polynomial_of(count(new) // count(x.shape)) if x.has_shape and 0 not in x.shape else None
     ones = extra.variables if extra and len(extra.terms) == 1 and extra.terms[0][1] == 1 else set()
     checked = [resized(dim) if (size := polynomial_of(dim)) and size.variables & ones else dim for dim in new]
     if x.has_shape:

@@ -62,6 +62,8 @@ flat.topk(12)
 flat.topk(13)  # wrong: size
 dev.tensor([[1, 2, 3]], (1, 3))
 dev.tensor([[1, 2, 3]], (3, 1))  # wrong: size
+bare[:0].reshape((0, 5))
+bare[:0].reshape((1, 5))  # wrong: size
 bare.reshape((2 * 3, 4))
 bare.reshape((2 * 2, 4))  # wrong: size
 bare.reshape((-1, 4))  # wrong: size
