@@ -45,7 +45,8 @@ def reshape(shape: Shape, target: object) -> Shape:
             dim, moved = shape[place], after.index(name)
             if sizes_differ(dim, new[moved]) or exceeds(2, dim):
                 continue
-            if sizes_differ(count(shape[:place]), count(new[:moved])):
+            # With the dim counted too, mypy compares `Batch` with `Seq * Batch`, which it can decide, not 1 with `Seq`.
+            if sizes_differ(count(shape[: place + 1]), count(new[: moved + 1])):
                 raise ShapeError(
                     f"reshape: {show(shape)} to {show(new)} would scramble {show_dim(dim)}, because reshape only "
                     "regroups neighbours; a permute was forgotten"

@@ -14,6 +14,9 @@ Ts = TypeVarTuple("Ts")
 class Eight(Const[Literal[8]]): ...
 
 
+class Step(Dim): ...
+
+
 class Side(Const[Literal[12]]): ...
 
 
@@ -89,6 +92,8 @@ x[[0, 1]]  # wrong: index
 x + x.numpy()  # wrong: dtype
 x.reshape(batch, width)  # wrong: shape
 x[:, :1] - x.sum(1)  # wrong: shape
+x.reshape((Step(1), batch, width))
+cube.reshape((seq, batch, width))  # wrong: shape
 x**x  # wrong: dtype
 cube.sum(len(x))  # wrong: shape
 x + dev.zeros((len(x), width))  # wrong: shape
