@@ -11,7 +11,7 @@ demo: $(VENV)/.with-examples
 	$(BIN)/python examples/mnist.py $(ARGS)
 
 test: $(VENV)/.with-test $(VENV)/.with-lint
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -36,3 +36,8 @@ def _names_for_examples(request):
     if isinstance(request.node, pytest.DoctestItem):
         names = {name: getattr(tydiff, name) for name in tydiff.__all__}
         request.node.dtest.globs.update(names, tydiff=tydiff, dev=tydiff.Cpu(seed=0))
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the slowest folders first, so that workers which take whole files finish together."""
+    items.sort(key=lambda item: {"typing": 0, "cuda": 1, "examples": 2}.get(item.path.parent.name, 3))
