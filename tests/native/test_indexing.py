@@ -13,8 +13,8 @@ OPS = {
     "max": np.maximum,
     "min": np.minimum,
 }
-# (outer, n, inner, count): single elements, short rows, rows that are grouped, and many blocks.
-SIZES = [(1, 9, 1, 50), (1, 9, 3, 50), (1, 700, 67, 1500), (1, 1, 130, 900), (300, 7, 5, 30), (200, 40, 1, 200)]
+# (outer, n, inner, count): single elements in runs, short rows, rows that are grouped, and many blocks.
+SIZES = [(1, 2, 1, 2000), (1, 9, 3, 50), (1, 700, 67, 1500), (1, 1, 130, 900), (300, 7, 5, 30), (200, 40, 1, 200)]
 
 
 @pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])

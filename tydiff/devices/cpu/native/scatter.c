@@ -7,6 +7,13 @@ typedef void RowCombiner(void *to, const void *from, isize n);
 /* Applies single elements. False at an index that is out of bounds. */
 typedef bool ElementCombiner(void *to, isize n, const void *from, const int64_t *index, isize count);
 
+/* Sorted indices come in such runs, which a register combines far faster than memory does. */
+INLINE bool is_one_place(const int64_t *at) {
+    UNROLLED for (int j = BATCH - 1; j > 0; j--)
+        if (at[j] != at[0]) return false;
+    return true;
+}
+
 /* Defines both, from an expression of the old value `a` and the update `b`. */
 #define COMBINERS(name, type, ...)                                                                                     \
     INLINE type name(type a, type b) { return __VA_ARGS__; }                                                           \
@@ -19,7 +26,13 @@ typedef bool ElementCombiner(void *to, isize n, const void *from, const int64_t 
         isize i = 0;                                                                                                   \
         for (int64_t at[BATCH]; i + BATCH + ELEMENTS_AHEAD <= count; i += BATCH) {                                     \
             if (!read_batch(at, index + i, x, n, sizeof(type))) return false;                                          \
-            UNROLLED for (int j = 0; j < BATCH; j++) x[at[j]] = name(x[at[j]], updates[i + j]);                        \
+            if (is_one_place(at)) {                                                                                    \
+                type value = x[at[0]];                                                                                 \
+                UNROLLED for (int j = 0; j < BATCH; j++) value = name(value, updates[i + j]);                          \
+                x[at[0]] = value;                                                                                      \
+            } else {                                                                                                   \
+                UNROLLED for (int j = 0; j < BATCH; j++) x[at[j]] = name(x[at[j]], updates[i + j]);                    \
+            }                                                                                                          \
         }                                                                                                              \
         for (; i < count; i++) {                                                                                       \
             if (is_outside(index[i], n)) return false;                                                                 \
