@@ -6,7 +6,7 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Any
 
-from .devices import Array, Kernels, Place
+from .devices import Array, Kernels, Picks, Place
 from .devices.fused.basics import wide
 from .errors import TapeError
 from .graph import Ghost, Leaf, Node, Role
@@ -52,6 +52,11 @@ class Staging:
     def add_at(self, ghost: Ghost, place: Place, g: Array) -> None:
         """Adds to a part of a ghost's gradient, at the cost of that part."""
         k = ghost.kernels
+        if ghost not in self._pending and type(place) is Picks and not place.distinct:  # an embedding: one pass
+            zeros = k.broadcast(k.full(shape=(), value=0, dtype=wide(g.dtype)), shape=ghost.shape)
+            self.add(ghost, k.scatter(zeros, k.widen(g), place.picked, axes=place.axes, op="add"))
+            self._owned[ghost] = g.dtype
+            return
         if ghost not in self._pending:
             self.add(ghost, k.full(shape=ghost.shape, value=0, dtype=wide(g.dtype)))
         elif ghost not in self._owned:

@@ -37,7 +37,8 @@ def test_conv_and_the_gradient_of_its_weight(wide_c, rng):
         return rng.integers(-3, 4, shape[::-1]).astype(np.float32).T
 
     usual = (20, 21), (3, 3), (20, 21), {"stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)}
-    for image, kernel, size, options in [*layouts(rng, 60), *[usual] * 3]:
+    shifted = [(i, k, (s[0], i[1]), o | {"stride": (1, 1)}) for i, k, s, o in layouts(rng, 40)]
+    for image, kernel, size, options in [*layouts(rng, 40), *shifted, *[usual] * 3]:
         groups, inputs, outputs = rng.choice([(1, 1, 1), (1, 40, 7), (3, 2, 19), (4, 1, 1)]).tolist()
         x, g = whole(3, groups * inputs, *image), whole(3, groups * outputs, *size)
         weight, bias = whole(groups * outputs, inputs, *kernel), whole(groups * outputs) if inputs > 1 else None

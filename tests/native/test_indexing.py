@@ -41,6 +41,14 @@ def test_scatter(c, rng, normal, op, dtype):
             assert_array_equal(x, expected)
 
 
+@pytest.mark.parametrize("value", [0.0, -0.0, 2.0])
+def test_scatter_onto_a_broadcast_number(c, rng, normal, value):
+    base, updates, index = np.broadcast_to(np.float32(value), (900, 67)), normal(800, 67), rng.integers(900, size=800)
+    expected = base.copy()
+    np.add.at(expected, index, updates)
+    assert c.scatter(base, updates, index, axes=range(1), op="add").tobytes() == expected.tobytes()
+
+
 @pytest.mark.parametrize("inner", [1, 3])
 def test_adding_at_distinct_places(c, rng, normal, inner):
     x, updates, index = normal(70_001, inner), normal(50_003, inner), rng.permutation(70_001)[:50_003]

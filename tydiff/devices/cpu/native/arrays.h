@@ -48,6 +48,13 @@ INLINE bool has_shape(Array *x, int rank, const isize *sizes) {
 
 INLINE bool same_shape(Array *a, Array *b) { return has_shape(a, PyArray_NDIM(b), PyArray_DIMS(b)); }
 
+/* Whether `x` is one element, broadcast, with the bits of `value`, which is at least as large. */
+static bool is_broadcast_of(Array *x, const void *value) {
+    for (int axis = 0; axis < PyArray_NDIM(x); axis++)
+        if (PyArray_DIM(x, axis) == 0 || (PyArray_STRIDE(x, axis) && PyArray_DIM(x, axis) > 1)) return false;
+    return memcmp(PyArray_DATA(x), value, PyArray_ITEMSIZE(x)) == 0;
+}
+
 /* Where a matrix starts, in bytes, by its row-major number among the first `rank` axes. */
 static isize batch_offset(Array *x, int rank, isize number) {
     isize bytes = 0;

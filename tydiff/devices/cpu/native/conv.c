@@ -19,10 +19,44 @@ typedef struct {
     float *out;
 } Conv;
 
-/* Writes the patches of some windows as (channels, taps, `width`), with zeros for padding. */
+/* Where windows step by one and a row has as many as the image has columns, a tap's elements lie together in the image,
+ * though some belong to the next row, and are masked out.
+ */
+static void unfold_shifted(float *patches, isize width, const Conv *conv, const float *x, isize channels,
+                           Span windows) {
+    const Slide across = conv->across;
+    const isize area = conv->area, taps = conv->taps;
+    int32_t columns[STRIP + LANES] = {0};
+    for (isize i = 0, column = windows.start % across.length; i < width; i++, column++)
+        columns[i] = (int32_t)(column = column == across.length ? 0 : column);
+    for (isize tap = 0; tap < taps; tap++) {
+        const isize left = tap % across.taps * across.dilation - across.padding;
+        const isize top = tap / across.taps * conv->down.dilation - conv->down.padding;
+        const isize first = windows.start + top * across.length + left;
+        const Span inside = within(first, 1, windows.stop - windows.start, area);
+        const int32_t low = (int32_t)least(most(-left, 0), across.length);
+        const int32_t high = (int32_t)most(least(across.length - left, across.length), 0);
+        for (isize c = 0; c < channels; c++) {
+            float *to = patches + (c * taps + tap) * width;
+            if (inside.stop - inside.start < width) memset(to, 0, width * sizeof(float));
+            EACH_VECTOR(inside.stop - inside.start, {
+                const isize at = inside.start + i;
+                const ints column = (ints)load(columns + at, LANES);
+                const floats found = load(x + (c * area + first + at), live);
+                store(to + at, zero_where((column < low) | (column >= high), found), live);
+            });
+        }
+    }
+}
+
+/* Writes the patches of up to STRIP windows as (channels, taps, `width`), with zeros for padding. */
 static void unfold(float *patches, isize width, const Conv *conv, const float *x, isize channels, Span windows) {
     const Slide down = conv->down, across = conv->across;
     const isize area = conv->area, taps = conv->taps;
+    if (down.stride == 1 && across.stride == 1 && across.windows == across.length) {
+        unfold_shifted(patches, width, conv, x, channels, windows);
+        return;
+    }
     const isize first_row = windows.start / across.windows, last_row = (windows.stop - 1) / across.windows;
     memset(patches, 0, channels * taps * width * sizeof(float));
     for (isize tap = 0; tap < taps; tap++) {

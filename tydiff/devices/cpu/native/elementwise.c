@@ -201,17 +201,10 @@ static PyObject *gelu_backward_kernel(const Call *call) {
     return map_over((Formula){loop, 2, 6, false}, call->operands, NULL);
 }
 
-/* Whether `x` is one element, broadcast, and that is 1. */
-static bool is_unit(Array *x) {
-    for (int axis = 0; axis < PyArray_NDIM(x); axis++)
-        if (PyArray_DIM(x, axis) == 0 || (PyArray_STRIDE(x, axis) && PyArray_DIM(x, axis) > 1)) return false;
-    return *(float *)PyArray_DATA(x) == 1;
-}
-
 static PyObject *chain_kernel(const Call *call) {
     /* A loss that ends in a sum sends back a broadcast 1, and then the slope is the product. */
     Array *g = f32_array(call->operands[0]), *slope = f32_array(call->operands[1]);
-    if (g && slope && same_shape(g, slope) && is_unit(g)) return Py_NewRef(slope);
+    if (g && slope && same_shape(g, slope) && is_broadcast_of(g, &(float){1})) return Py_NewRef(slope);
     return map_over((Formula){chain_loop, 2, 2, false}, call->operands, NULL);
 }
 

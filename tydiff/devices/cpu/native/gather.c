@@ -49,7 +49,7 @@ enum { BATCH = 8, ELEMENTS_AHEAD = 64 };
  * fetches later ones' elements. False if one is out of bounds.
  */
 INLINE bool read_batch(int64_t *places, const int64_t *index, const void *x, isize n, isize item) {
-    __builtin_prefetch((const void *)((uintptr_t)index + 4 * ELEMENTS_AHEAD * sizeof *index));
+    fetch_ahead(index, 4 * ELEMENTS_AHEAD * sizeof *index);
     UNROLLED for (int j = 0; j < BATCH; j++) {
         if (is_outside(places[j] = index[j], n)) return false;
         __builtin_prefetch((const void *)((uintptr_t)x + (uintptr_t)index[j + ELEMENTS_AHEAD] * item));

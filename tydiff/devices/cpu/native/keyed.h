@@ -112,6 +112,7 @@ static void NAMED(select)(int64_t *out, const void *row, const Selection *s, int
     for (isize start = 0; start < n; start += KEY_LANES) {
         const isize rest = n - start;
         const keys key = rest >= KEY_LANES ? keys_at(x + start, KEY_LANES, order) : keys_at(x + start, rest, order);
+        fetch_ahead(x + start, n * sizeof(KEY));
         unsigned hits = lane_bits(ties < s->k ? (ints)(key <= threshold) : (ints)(key < threshold));
         for (hits &= sizeof(KEY) == 8 ? 0x5555 : 0xffff; hits; hits &= hits - 1) {
             const isize at = start + __builtin_ctz(hits) / (sizeof(KEY) / sizeof(float));

@@ -19,11 +19,12 @@ typedef struct {
 
 INLINE floats squared(floats x) { return x * x; }
 
-INLINE Moments moments_of(const float *x, isize n, double eps) {
+/* Meanwhile it fetches the row's result, and the next row. */
+INLINE Moments moments_of(const float *x, const float *out, isize n, double eps) {
     double total, spread;
-    SUM_VECTORS(total, n, load(x + i, live));
+    SUM_VECTORS(total, n, (fetch_ahead(out + i, 0), load(x + i, live)));
     const float mean = (float)(total / n);
-    SUM_VECTORS(spread, n, squared(load(x + i, live) - mean));
+    SUM_VECTORS(spread, n, (fetch_ahead(x + i, n * sizeof *x), squared(load(x + i, live) - mean)));
     return (Moments){mean, (float)(1 / sqrt(spread / n + eps))};
 }
 
@@ -39,7 +40,7 @@ static void norm_task(const void *job, isize task, void *unused) {
     for (isize row = span.start; row < span.stop; row++) {
         const float *x = norm.x + row * norm.n;
         float *out = norm.out + row * norm.n;
-        const Moments by = moments_of(x, norm.n, norm.eps);
+        const Moments by = moments_of(x, out, norm.n, norm.eps);
         EACH_VECTOR(norm.n, {
             const floats y = weighted(standardized(x + i, by, live), norm.weight, i, live);
             store(out + i, norm.bias ? y + load(norm.bias + i, live) : y, live);
@@ -56,12 +57,13 @@ static void norm_backward_task(const void *job, isize task, void *unused) {
     for (isize row = span.start; row < span.stop; row++) {
         const float *x = norm.x + row * n, *g = norm.g + row * n;
         float *out = norm.out + row * n;
-        const Moments by = moments_of(x, n, norm.eps);
+        const Moments by = moments_of(x, out, n, norm.eps);
         double total, radial;
         SUM_VECTORS(total, n, weighted(load(g + i, live), norm.weight, i, live));
         SUM_VECTORS(radial, n, weighted(load(g + i, live), norm.weight, i, live) * standardized(x + i, by, live));
         const float mean = (float)(total / n), along = (float)(radial / n);
         EACH_VECTOR(n, {
+            fetch_ahead(g + i, n * sizeof *g);
             const floats seed = load(g + i, live), normal = standardized(x + i, by, live);
             store(out + i, (weighted(seed, norm.weight, i, live) - mean - normal * along) * by.scale, live);
             if (norm.weight) {

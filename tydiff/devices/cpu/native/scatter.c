@@ -120,6 +120,7 @@ typedef struct {
     isize bytes; /* of one row */
     char *out;
     const char *base, *updates; /* `base` is what `out` starts from, if it isn't there yet */
+    bool clears;                /* whether `out` starts from zeros instead */
     const int64_t *index;
     atomic_bool *failed;
 } Scatter;
@@ -127,6 +128,7 @@ typedef struct {
 static void grouped_scatter_task(const void *job, isize task, void *unused) {
     const Scatter *s = job;
     const Span places = span_of(task, rows_per_task(s->ix.inner), s->ix.n);
+    if (s->clears) memset(s->out + places.start * s->bytes, 0, (places.stop - places.start) * s->bytes);
     for (isize place = places.start; place < places.stop; place++) {
         char *row = s->out + place * s->bytes;
         if (s->base) copy_row(row, s->base + place * s->bytes, s->bytes);
@@ -174,17 +176,19 @@ static PyObject *scatter_with(const Call *call, const char *op, Mode mode) {
     if (!given_updates || PyArray_TYPE(given_updates) != PyArray_TYPE(x)) return DECLINED;
     if (!has_shape(given_updates, s.ix.rank, s.ix.picked_shape) || (in_place && !PyArray_ISCARRAY(x))) return DECLINED;
     const bool copies_as_it_goes = !in_place && PyArray_IS_C_CONTIGUOUS(x);
+    const double work = 2.0 * size_of(given_updates) + (in_place ? 0 : size_of(x));
+    const bool grouped = worth_grouping(&s.ix) && threads_for(work) > 1;
+    s.clears = grouped && !in_place && is_broadcast_of(x, &(int64_t){0});
     OWNED index = in_c_order(given_index);
     OWNED updates = index ? in_c_order(given_updates) : NULL;
-    OWNED out = !updates ? NULL : copies_as_it_goes ? new_like(x) : in_c_order(x);
+    OWNED out = !updates ? NULL : copies_as_it_goes || s.clears ? new_like(x) : in_c_order(x);
     if (!out) return NULL;
     s.bytes = s.ix.inner * PyArray_ITEMSIZE(x);
     s.out = PyArray_DATA(out), s.base = copies_as_it_goes ? PyArray_DATA(x) : NULL;
     s.updates = PyArray_DATA(updates), s.index = PyArray_DATA(index);
-    const double work = 2.0 * size_of(updates) + (s.base ? size_of(x) : 0);
     if (mode == IN_PLACE_AND_DISTINCT && s.ix.outer == 1 && s.ix.inner == 1) {
         run_tasks(distinct_task, &s, ceil_div(s.ix.count, TASK_ELEMENTS), 2 * work, 0);
-    } else if (worth_grouping(&s.ix) && threads_for(work) > 1) {
+    } else if (grouped) {
         TEMPORARY void *memory = group(&s.groups, &s.ix, index);
         if (!memory) return NULL;
         run_tasks(grouped_scatter_task, &s, ceil_div(s.ix.n, rows_per_task(s.ix.inner)), work, 0);

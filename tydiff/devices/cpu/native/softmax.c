@@ -20,7 +20,7 @@ static float row_max(const float *x, isize n) {
 }
 
 INLINE floats power_at(const float *x, isize n, isize i, int live, float peak, float *powers) {
-    __builtin_prefetch((const void *)((uintptr_t)(x + i) + n * sizeof(float))); /* the next row, while memory is idle */
+    fetch_ahead(x + i, n * sizeof(float));
     const floats power = exp_of(load(x + i, live) - peak);
     if (powers) store(powers + i, power, live);
     return power;

@@ -96,6 +96,9 @@ INLINE floats gathered(const float *from, ints places) {
 #endif
 }
 
+/* A row's later passes find it in the cache, and leave the memory idle. They can fetch what comes next meanwhile. */
+INLINE void fetch_ahead(const void *at, isize bytes) { __builtin_prefetch((const void *)((uintptr_t)at + bytes)); }
+
 /* Where some booleans are true. */
 INLINE ints load_mask(const uint8_t *from, int live) {
 #if LANES == 16
