@@ -100,6 +100,13 @@ def test_sizes_that_do_not_fit_are_declined(c, normal):
             call()
 
 
+def test_offsets_along_the_last_axis(c, rng):
+    places, index = np.arange(7 * 300 * 90).reshape(7, 300, 90), rng.integers(90, size=(7, 300, 41))
+    assert_array_equal(c.offsets(index, shape=places.shape, axis=2), np.take_along_axis(places, index, 2), strict=True)
+    with pytest.raises(c.Declined):
+        c.offsets(index, shape=(7, 90, 41), axis=1)
+
+
 def test_bounds(c, rng):
     for n in (1, 9, 100_003):
         index = rng.integers(-(2**63), 2**63, n)

@@ -126,3 +126,32 @@ static PyObject *take_kernel(const Call *call) {
     run_tasks(take_task, &take, ceil_div(picks, rows_per_task(take.ix.inner)), picks * (take.ix.inner + 3.0), 0);
     return failed ? out_of_bounds("take") : Py_NewRef(out);
 }
+
+typedef struct {
+    const int64_t *index;
+    int64_t *out;
+    isize rows, count, n;
+} Offsets;
+
+static void offsets_task(const void *job, isize task, void *unused) {
+    const Offsets o = *(const Offsets *)job;
+    const Span rows = span_of(task, rows_per_task(o.count), o.rows);
+    for (isize row = rows.start; row < rows.stop; row++)
+        for (isize i = row * o.count; i < (row + 1) * o.count; i++)
+            o.out[i] = (uint64_t)o.index[i] + (uint64_t)row * o.n;
+}
+
+/* Along the last axis. */
+static PyObject *offsets_kernel(const Call *call) {
+    Array *index = i64_array(call->operands[0]);
+    isize shape[NPY_MAXDIMS];
+    const int rank = read_naturals(option(call, "shape"), shape, NPY_MAXDIMS);
+    if (!index || !row_length(index) || !PyArray_IS_C_CONTIGUOUS(index)) return DECLINED;
+    if (rank != PyArray_NDIM(index) || natural(option(call, "axis")) != rank - 1) return DECLINED;
+    OWNED out = new_like(index);
+    if (!out) return NULL;
+    const isize count = row_length(index), rows = size_of(index) / count;
+    const Offsets job = {PyArray_DATA(index), PyArray_DATA(out), rows, count, shape[rank - 1]};
+    run_tasks(offsets_task, &job, ceil_div(rows, rows_per_task(count)), size_of(index), 0);
+    return Py_NewRef(out);
+}

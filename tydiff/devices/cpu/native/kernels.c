@@ -35,7 +35,7 @@ const Kernel KERNELS[] = {
     KERNEL(layer_norm, 3), KERNEL(layer_norm_backward, 3),
     KERNEL(sgd, 3), KERNEL(adam, 5), KERNEL(rmsprop, 5),
     KERNEL(take, 2), KERNEL(scatter, 3), KERNEL(scatter_add_into, 3), KERNEL(add_distinct_into, 3),
-    KERNEL(scatter_extreme_backward, 5),
+    KERNEL(scatter_extreme_backward, 5), KERNEL(offsets, 1),
     KERNEL(argsort, 1), KERNEL(top_indices, 1), KERNEL(unique, 1), KERNEL(pool_indices, 1),
 #ifdef X86
     KERNEL(matmul, 2), KERNEL(linear, 3), KERNEL(conv, 3), KERNEL(conv_weight, 2),
