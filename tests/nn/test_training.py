@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support import need
-from tydiff import Cpu, losses, nn, optim
+from tydiff import Cpu, load, losses, nn, optim
 
 from .twins import close, normal, ours, theirs
 
@@ -30,10 +30,11 @@ class Language(nn.Module):
         return self.head(self.body(x, causal=True))
 
 
-def follow(dev, model, opt, twin, twin_opt, batches, forward):
-    """Twenty clipped steps from the twin's weights, under `trace(grads)`."""
+def follow(dev, folder, model, opt, twin, twin_opt, batches, forward):
+    """Twenty clipped steps from the twin's weights file, under `trace(grads)`."""
     torch = need("torch")
-    model.load_state_dict(twin.state_dict())
+    need("safetensors.torch").save_model(twin, path := str(folder / "twin.safetensors"))
+    load(path, model)
     grads, curve = model.alloc_grads(), []
     for step in range(20):
         x, y = batches[step % len(batches)]
@@ -54,7 +55,7 @@ def follow(dev, model, opt, twin, twin_opt, batches, forward):
         close(value, twin.state_dict()[name], 2e-4)
 
 
-def test_a_transformer_follows_pytorchs(dev):
+def test_a_transformer_follows_pytorchs(dev, tmp_path):
     torch = need("torch")
     torch.manual_seed(0)
     tn = torch.nn
@@ -77,6 +78,7 @@ def test_a_transformer_follows_pytorchs(dev):
     batches = [(part[:, :-1], part[:, 1:]) for part in text]
     follow(
         dev,
+        tmp_path,
         model,
         opt,
         twin,
@@ -86,7 +88,7 @@ def test_a_transformer_follows_pytorchs(dev):
     )
 
 
-def test_a_cnn_follows_pytorchs(dev):
+def test_a_cnn_follows_pytorchs(dev, tmp_path):
     torch = need("torch")
     torch.manual_seed(0)
     tn = torch.nn
@@ -105,7 +107,7 @@ def test_a_cnn_follows_pytorchs(dev):
     options = {"lr": 0.05, "momentum": 0.9, "nesterov": True}
     opt, twin_opt = optim.Sgd(model, **options), torch.optim.SGD(twin.parameters(), **options)
     batches = [(normal(6, 2, 8, 8, seed=seed), np.arange(6) % 3) for seed in range(2)]
-    follow(dev, model, opt, twin, twin_opt, batches, twin)
+    follow(dev, tmp_path, model, opt, twin, twin_opt, batches, twin)
 
 
 @pytest.mark.parametrize(("native", "leaky", "steps"), [("1", True, 10_000), ("1", False, 1000), ("0", True, 1000)])
