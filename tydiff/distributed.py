@@ -17,7 +17,6 @@ from .graph import Ghost
 from .nn.module import AnyParameter, Module
 from .ranks import Ranks, join
 from .tape import Gradients
-from .value import Value
 
 __all__ = ["World"]
 
@@ -180,18 +179,13 @@ def _parts(buffer: HostArray, lengths: Sequence[int]) -> Iterator[HostArray]:
         yield buffer[start : (start := start + length)]
 
 
-def _on_host(like: Value, array: Any) -> HostArray:
-    view = like._kernels.read_only(array)
-    return like._kernels.to_host(array) if view is None else view
-
-
 def _copy_from_first(ranks: Ranks, variables: Sequence[Any]) -> None:
     lengths = [x._data.size * x._data.dtype.itemsize for x in variables]
     buffer = np.empty(sum(lengths), np.uint8)
     views = [part.view(x._data.dtype).reshape(x._data.shape) for x, part in zip(variables, _parts(buffer, lengths))]
     if ranks.rank == 0:
         for x, view in zip(variables, views):
-            view[...] = _on_host(x, x._data)
+            view[...] = x._kernels.for_reading(x._data)
     ranks.broadcast(buffer)
     for x, view in zip(variables, views):  # on rank 0 too, so that what was computed from them goes stale on all ranks
         x._replace(x._kernels.from_host(view.copy()))
@@ -207,6 +201,6 @@ def _weighted_sums(
     with np.errstate(all="ignore"):
         for p, view in zip(parameters, views):
             if p._leaf in own:
-                np.multiply(_on_host(p, own[p._leaf]), weight, out=view, dtype=buffer.dtype)
+                np.multiply(p._kernels.for_reading(own[p._leaf]), weight, out=view, dtype=buffer.dtype)
         ranks.add_up(buffer)
         return {p._leaf: p._kernels.from_host(x.astype(p._data.dtype, copy=False)) for p, x in zip(parameters, views)}

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
-from .devices import Array, Kernels
+from .devices import Array
 from .dtypes import FLOATS, Float
 from .errors import ShapeError, TapeError
 from .graph import Ghost, Leaf, Node, Role, ghost_of
 from .merging import MARKED, Quiet, merge
 from .ops.arguments import tensor
 from .ops.core import same_device, tracked
+from .ops.rules import pass_on
 from .recording import Tracked
 from .shape_rules.elementwise import equal
 from .shape_rules.kinds import common, require
@@ -48,14 +49,8 @@ class Pullback(Protocol[_R, _F, _S, _E, _D, _T]):
     def __call__(self, seed: Tensor[_R, _F, _D, OwnedTape], /) -> Tensor[_S, _E, _D, OwnedTape]: ...
 
 
-def _pass_on(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
-    for ghost in node.inputs:
-        if grads.wants(ghost):
-            grads.add(ghost, g)
-
-
 def _fresh(x: Value, *inputs: Ghost) -> Node:
-    return Node(x._data.shape, x._kernels, _pass_on, inputs, False)
+    return Node(x._data.shape, x._kernels, pass_on, inputs, False)
 
 
 class _Path:

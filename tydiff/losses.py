@@ -15,8 +15,8 @@ from .merging import merge
 from .ops.arguments import option, tensor
 from .ops.core import same_device
 from .ops.losses import REDUCTIONS, cross_entropy, soft_cross_entropy
-from .shape_rules.elementwise import equal
 from .shape_rules.kinds import common, require
+from .shape_rules.losses import pair
 from .tensor import Tensor
 
 __all__ = [
@@ -41,7 +41,7 @@ def _operands(op: str, prediction: _Floats[_T], target: _Floats[_T]) -> tuple[_F
     x, y = tensor(op, "the prediction", prediction), tensor(op, "the target", target)
     require(op, x._dtype, FLOATS)
     common(op, x._dtype, y._dtype)
-    equal(op, "the prediction", x._shape, "the target", y._shape)
+    pair(op, x._shape, y._shape)
     same_device(op, x, y)
     merge(op, (x, y))  # which raises, in the loss's name, if a gradient would be lost
     # An op on the untraced one alone, such as `log(target)`, would be left out of its gradient.

@@ -53,7 +53,7 @@ class Staging:
         """Adds to a part of a ghost's gradient, at the cost of that part."""
         k = ghost.kernels
         if ghost not in self._pending and type(place) is Picks and not place.distinct:  # an embedding: one pass
-            zeros = k.broadcast(k.full(shape=(), value=0, dtype=wide(g.dtype)), shape=ghost.shape)
+            zeros = k.repeated(shape=ghost.shape, value=0, dtype=wide(g.dtype))
             self.add(ghost, k.scatter(zeros, k.widen(g), place.picked, axes=place.axes, op="add"))
             self._owned[ghost] = g.dtype
             return

@@ -65,9 +65,8 @@ class OptimizerFit:
         for name in sorted(entries.keys() & opt._layout().keys()):
             slot = self._slot(name)
             self.problems += _misfits(f"optimizer: {name}", entries[name], slot.parameter.shape, slot.dtype)
-            k, sizes = slot.parameter._kernels, slot.parameter._data.shape
-            zeros = k.broadcast(k.full(shape=(), value=0, dtype=slot.dtype._numpy), shape=sizes)
-            blanks[name] = made(zeros, sizes, slot.dtype, slot.parameter.device)
+            zeros = slot.parameter._kernels.repeated(shape=slot.parameter._data.shape, value=0, dtype=slot.dtype._numpy)
+            blanks[name] = made(zeros, zeros.shape, slot.dtype, slot.parameter.device)
         self.problems += [f"optimizer: {problem}" for problem in opt._staged(blanks, settings).problems]
 
     def read(self) -> Callable[[], None]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..devices.protocols import HostArray
+import numpy as np
+
 from ..nn.module import Module
 from ..optim.optimizer import Optimizer
-from ..value import Value
 from . import formats, manifest
 from .atomic import replacing
 from .entries import RESERVED
@@ -43,10 +43,5 @@ def save(path: AnyPath, model: Module, opt: Optimizer | None = None, *, extra: S
                 raise Problem(f"a file can't hold the name {name!r}; rename that attribute or key")
         text = manifest.encode(manifest.Manifest(settings, as_json(extra)))
         with replacing(file) as draft:
-            writer.write(draft, {name: _on_host(x) for name, x in tensors.items()}, text)
-
-
-def _on_host(x: Value) -> HostArray:
-    """The values in C order, copied only if they have to be."""
-    view = x._kernels.read_only(x._data)
-    return view if view is not None and view.flags.c_contiguous else x._kernels.to_host(x._data)
+            arrays = {name: np.asarray(x._kernels.for_reading(x._data), order="C") for name, x in tensors.items()}
+            writer.write(draft, arrays, text)

@@ -8,12 +8,12 @@ from ..graph import Backward, Inputs, Node
 from ..recording import rule
 from ..shape_rules import products
 from ..shape_rules.dims import as_int, axis_of
-from ..shape_rules.kinds import common, require
+from ..shape_rules.kinds import require
 from ..staging import Staging
 from ..value import Value
-from .arguments import number, tensor
+from .arguments import layer_shapes, number
 from .core import Op, apply
-from .rules import linear_rule, unary_rule
+from .rules import linear_rule, send, unary_rule
 
 
 def _flipped(k: Kernels, x: Array, axis: int) -> Array:
@@ -31,9 +31,7 @@ def _layer_norm(
 ) -> Backward:
     def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
         saved = grads.recall(x, node.inputs[0]), grads.recall(weight, node.inputs[1])
-        for ghost, gradient in zip(node.inputs, k.layer_norm_backward(g, *saved, eps=eps)):
-            if grads.wants(ghost):
-                grads.add(ghost, gradient)
+        send(grads, node, k.layer_norm_backward(g, *saved, eps=eps))
 
     return backward
 
@@ -79,11 +77,7 @@ def layer_norm(x: Value, weight: Value, bias: Value | None = None, eps: float = 
     [3.0, 7.0]
     """
     op = "layer_norm"
-    require(op, x._dtype, FLOATS)
-    common(op, x._dtype, tensor(op, "the weight", weight)._dtype)
-    if bias is not None:
-        common(op, x._dtype, tensor(op, "the bias", bias)._dtype)
-    shape = products.layer_norm(x._shape, weight._shape, None if bias is None else bias._shape)
+    shape = products.layer_norm(*layer_shapes(op, x, weight, bias))
     return apply(op, op, shape, x._dtype, x, weight, bias, eps=number(op, eps, x._dtype))
 
 

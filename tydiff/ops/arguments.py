@@ -1,4 +1,4 @@
-"""Checks of the arguments that aren't shapes."""
+"""Checks of an op's arguments, short of their shapes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from ..dtypes import FLOATS, INTEGERS, AnyDtype, Index, boolean, f16, f32, f64
 from ..errors import DtypeError
+from ..shape_rules.kinds import common, require
+from ..shapes import Shape
 from ..value import Value
 
 NUMBER_TYPES = (float, int, np.floating, np.integer, np.bool_)
@@ -23,6 +25,16 @@ def tensor(op: str, what: str, x: object) -> Value:
     if not isinstance(x, Value):
         raise DtypeError(f"{op}: {what} must be a tensor, got {type(x).__name__}; make one with dev.tensor")
     return x
+
+
+def layer_shapes(op: str, x: Value, weight: Value, bias: Value | None) -> tuple[Shape, Shape, Shape | None]:
+    """The shapes of a layer's input, weight and optional bias, which must have one float dtype."""
+    require(op, x._dtype, FLOATS)
+    common(op, x._dtype, tensor(op, "the weight", weight)._dtype)
+    if bias is None:
+        return x._shape, weight._shape, None
+    common(op, x._dtype, tensor(op, "the bias", bias)._dtype)
+    return x._shape, weight._shape, bias._shape
 
 
 def values_of(dtype: AnyDtype) -> range:

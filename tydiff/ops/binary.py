@@ -21,14 +21,9 @@ from ..staging import Staging
 from ..value import Value
 from .arguments import NUMBER_TYPES, number, out_of_reach, values_of, whole
 from .core import Op, apply, apply_to_two, constant, same_device
+from .rules import pass_on
 
 Method = Callable[[Value, Any], Value]
-
-
-def _add_backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
-    for ghost in node.inputs:
-        if grads.wants(ghost):
-            grads.add(ghost, g)
 
 
 def _sub_backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
@@ -39,7 +34,7 @@ def _sub_backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
         grads.add(b, k.neg(g))
 
 
-rule("add")(lambda *_: _add_backward)
+rule("add")(lambda *_: pass_on)
 rule("sub")(lambda *_: _sub_backward)
 
 

@@ -158,3 +158,8 @@ def constant(op: str, array: Array, shape: Shape, dtype: AnyDtype, operands: Seq
 def sizes(shape: Shape) -> tuple[int, ...]:
     """A shape as kernels take it, with no names."""
     return tuple(map(int, shape))
+
+
+def shaped(k: Kernels, x: Array, shape: Shape) -> Array:
+    """An array in a shape. Where it has that already, nothing is recorded."""
+    return x if x.shape == shape else k.reshape(x, shape=sizes(shape))

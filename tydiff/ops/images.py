@@ -13,12 +13,12 @@ from ..dtypes import FLOATS, NUMBERS
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
 from ..shape_rules import images as shapes
-from ..shape_rules.kinds import common, require
+from ..shape_rules.kinds import require
 from ..shapes import Shape
 from ..staging import Staging
 from ..value import Value
-from .arguments import option, tensor
-from .core import Op, sizes
+from .arguments import layer_shapes, option
+from .core import Op, shaped, sizes
 from .rules import linear_rule
 
 linear_rule("mean_pool", lambda k, g, before, size, **window: k.mean_unpool(g, size=before[2:], **window))
@@ -64,11 +64,7 @@ _convolution_rule("conv_weight", "x", "y", "weight")
 
 def _as_images(k: Kernels, x: Array, axes: int = 2) -> Array:
     """As the kernels take it: with a batch axis, and a sequence as an image of one row."""
-    return _shaped(k, x, (math.prod(x.shape[: -axes - 1]), x.shape[-axes - 1], *_pair(x.shape[-axes:], 1)))
-
-
-def _shaped(k: Kernels, x: Array, shape: Shape) -> Array:
-    return x if x.shape == shape else k.reshape(x, shape=sizes(shape))
+    return shaped(k, x, (math.prod(x.shape[: -axes - 1]), x.shape[-axes - 1], *_pair(x.shape[-axes:], 1)))
 
 
 def _pair(numbers: Shape, for_rows: int) -> Sizes:
@@ -85,21 +81,13 @@ def _window(sliding: shapes.Sliding, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _operand_shapes(op: str, x: Value, weight: Value, bias: Value | None) -> tuple[Shape, Shape, Shape | None]:
-    require(op, x._dtype, FLOATS)
-    common(op, x._dtype, tensor(op, "the weight", weight)._dtype)
-    if bias is not None:
-        common(op, x._dtype, tensor(op, "the bias", bias)._dtype)
-    return x._shape, weight._shape, None if bias is None else bias._shape
-
-
 def _conv(name: str, x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
-    sliding, shape = shapes.conv(name, *_operand_shapes(name, x, weight, bias), *options)
+    sliding, shape = shapes.conv(name, *layer_shapes(name, x, weight, bias), *options)
     op = Op(name, x, weight, bias)
     k, axes = op.kernels, len(sliding.kernel)
     images, filters = (_as_images(k, array, axes) for array in op.arrays[:2])
     y = k.conv(images, filters, op.arrays[2], **_window(sliding, shape), groups=int(options[-1]))
-    return op.result(_shaped(k, y, shape), shape)
+    return op.result(shaped(k, y, shape), shape)
 
 
 def conv1d(
@@ -161,14 +149,14 @@ def conv_transpose2d(
     [[[1.0, 1.0, 3.0, 2.0, 2.0]]]
     """
     name = "conv_transpose2d"
-    operands = _operand_shapes(name, x, weight, bias)
+    operands = layer_shapes(name, x, weight, bias)
     sliding, shape = shapes.conv_transpose2d(*operands, stride, padding, dilation, groups, output_padding)
     op = Op(name, x, weight, bias)
     k, (images, filters, offsets) = op.kernels, op.arrays
     y = k.conv_transpose(_as_images(k, images), filters, **_window(sliding, shape), groups=int(groups))
     if offsets is not None:
         y = k.add(y, k.reshape(offsets, shape=(*offsets.shape, 1, 1)))
-    return op.result(_shaped(k, y, shape), shape)
+    return op.result(shaped(k, y, shape), shape)
 
 
 def _extreme_pool(name: str, x: Value, *options: object) -> Value:
@@ -178,7 +166,7 @@ def _extreme_pool(name: str, x: Value, *options: object) -> Value:
     index = raw.pool_indices(
         _as_images(raw, x._data), **_window(sliding, shape), kernel=sizes(sliding.kernel), largest=name == "max_pool2d"
     )
-    return op.result(op.kernels.take(op.arrays[0], _shaped(raw, index, shape), axes=range(len(shape))), shape)
+    return op.result(op.kernels.take(op.arrays[0], shaped(raw, index, shape), axes=range(len(shape))), shape)
 
 
 def max_pool2d(x: Value, kernel: object, stride: object = None, padding: object = 0, dilation: object = 1) -> Value:
@@ -221,7 +209,7 @@ def avg_pool2d(
     if not count_include_pad and any(sliding.padding):
         ones = k.full(shape=(1, 1, *x._data.shape[-2:]), value=1, dtype=y.dtype)
         y = k.div(y, k.mean_pool(ones, **window))
-    return op.result(_shaped(k, y, shape), shape)
+    return op.result(shaped(k, y, shape), shape)
 
 
 def upscale2d(

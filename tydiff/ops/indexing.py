@@ -21,6 +21,7 @@ from ..value import Value
 from .arguments import number, option, tensor
 from .core import Op, same_device, sizes
 from .movement import part_of
+from .rules import send
 
 _OPS = get_args(ScatterOp)
 
@@ -45,8 +46,7 @@ def _scatter(
 
     def of_base(k: Kernels, g: Array, factors: Array) -> Array:
         if op == "assign":
-            zeros = k.broadcast(k.full(shape=(), value=0, dtype=g.dtype), shape=picked)
-            return k.scatter(g, zeros, index, axes=axes, op="assign")
+            return k.scatter(g, k.repeated(shape=picked, value=0, dtype=g.dtype), index, axes=axes, op="assign")
         if op in ("add", "sub"):
             return g
         return k.chain(g, k.scatter(k.filled_like(g, value=1), factors, index, axes=axes, op=op))
@@ -66,9 +66,7 @@ def _scatter(
     def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
         base, given, _ = node.inputs
         if op in ("max", "min"):
-            for ghost, gradient in zip(node.inputs, k.scatter_extreme_backward(g, x, updates, y, index, axes=axes)):
-                if grads.wants(ghost):
-                    grads.add(ghost, gradient)
+            send(grads, node, k.scatter_extreme_backward(g, x, updates, y, index, axes=axes))
             return
         saved = (x, updates, y) if y is None else tuple(map(grads.recall, (x, updates, y), (base, given, node)))
         if grads.wants(base):
@@ -148,8 +146,7 @@ def _written(name: str, x: Value, indices: Value, picked: _Picked, updates: Any,
     op = Op(name, x, indices, updates)
     k, (base, _, values) = op.kernels, op.arrays
     if not isinstance(updates, Value):
-        one = k.full(shape=(), value=number(name, updates, x._dtype), dtype=base.dtype)
-        values = k.broadcast(one, shape=sizes(picked.shape))
+        values = k.repeated(shape=sizes(picked.shape), value=number(name, updates, x._dtype), dtype=base.dtype)
     return op.result(k.scatter(base, values, picked.picks.picked, axes=picked.picks.axes, op=how), x._shape)
 
 
@@ -190,12 +187,8 @@ def select(x: Value, indices: Value) -> Value:
     k, last = x._kernels, len(shape)
     index = _in_bounds("select", x, last, indices, indices._data)
     flat = k.offsets(k.reshape(index, shape=(*index.shape, 1)), shape=x._data.shape, axis=last)
-    return _read(
-        "select",
-        x,
-        indices,
-        _Picked(Picks(k.reshape(flat, shape=index.shape), range(last + 1), distinct=True), shape, ""),
-    )
+    picks = Picks(k.reshape(flat, shape=index.shape), range(last + 1), distinct=True)
+    return _read("select", x, indices, _Picked(picks, shape, f"axis {last}"))
 
 
 def scatter(x: Value, indices: Value, updates: Any, axis: object = 0, *, op: ScatterOp = "assign") -> Value:

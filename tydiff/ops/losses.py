@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from ..devices import Array, Kernels
 from ..dtypes import FLOATS, i64
 from ..graph import Backward, Inputs, Node
@@ -16,7 +14,7 @@ from ..shapes import Shape, show
 from ..staging import Staging
 from ..value import Value
 from .arguments import number, option, tensor
-from .core import Op, sizes
+from .core import Op, shaped, sizes
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -43,9 +41,8 @@ def _reduced(op: Op, rows: Array, shape: Shape, reduction: str, total_weight: Ar
 
 def _checked_labels(logits: Value, labels: Value, ignore_index: int | None) -> tuple[Array, Array | None]:
     """The labels, flat, with 0 for those that are ignored; and the mask of the others, or None."""
-    k, index, kept = logits._kernels, labels._data, None
-    if index.ndim != 1:
-        index = k.reshape(index, shape=(math.prod(index.shape),))
+    k, kept = logits._kernels, None
+    index = shaped(k, labels._data, (labels._data.size,))
     if ignore_index is not None:
         kept = k.ne(index, int(as_int("cross_entropy", "ignore_index", ignore_index)))
         index = k.choose(kept, index, 0)

@@ -20,7 +20,7 @@ from ..shape_rules.reduce import extreme
 from ..shapes import Shape
 from ..value import Value
 from .arguments import tensor
-from .core import Op, constant, same_device, sizes
+from .core import Op, constant, same_device, shaped, sizes
 from .indexing import along
 from .tracing import detach
 
@@ -52,7 +52,7 @@ def _order(k: Kernels, keys: Array, axis: int, descending: bool, first: int | No
 def _values(name: str, x: Value, order: Array, axis: int, shape: Shape) -> Value:
     op = Op(name, x)
     values = along(x._kernels, x._data.shape, order, axis, distinct=True).read(op.kernels, *op.arrays)
-    return op.result(values if values.ndim == len(shape) else op.kernels.reshape(values, shape=sizes(shape)), shape)
+    return op.result(shaped(op.kernels, values, shape), shape)
 
 
 def _indices(op: str, x: Value, order: Array, axis: int, shape: Shape) -> Value:
@@ -209,7 +209,7 @@ def _distinct(name: str, x: Value, kinds: object, axis: object, signed_zeros: bo
     (a,), whole, place = op.arrays, x._shape, 0
     if axis is None:
         whole = (product(whole),)
-        a = a if a.ndim == 1 else op.kernels.reshape(a, shape=sizes(whole))
+        a = shaped(op.kernels, a, whole)
     else:
         place = axis_of(name, whole, axis)
     rows = _as_slices(x._kernels, op.kernels.constant(a), place)

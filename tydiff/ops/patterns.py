@@ -13,7 +13,7 @@ from ..shape_rules import patterns as shapes
 from ..shape_rules.kinds import common, require
 from ..value import Value
 from .arguments import tensor
-from .core import Op, sizes
+from .core import Op, shaped
 
 
 def rearrange(x: Value, pattern: str, /, **dims: int) -> Value:
@@ -28,12 +28,8 @@ def rearrange(x: Value, pattern: str, /, **dims: int) -> Value:
     parts, order, shape = shapes.rearrange(x._shape, pattern, dims)
     op = Op("rearrange", x)
     k = op.kernels
-    moved = k.permute(_shaped(k, op.arrays[0], sizes(parts)), axes=order)
-    return op.result(_shaped(k, moved, sizes(shape)), shape)
-
-
-def _shaped(k: Kernels, x: Array, shape: tuple[int, ...]) -> Array:
-    return x if x.shape == shape else k.reshape(x, shape=shape)
+    moved = k.permute(shaped(k, op.arrays[0], parts), axes=order)
+    return op.result(shaped(k, moved, shape), shape)
 
 
 class _Term(NamedTuple):
@@ -74,11 +70,11 @@ def _product(k: Kernels, a: _Term, b: _Term, kept: Collection[str], size: dict[s
     def matrices(term: _Term, down: list[str], across: list[str]) -> Array:
         groups = [*zip(batch), down, across]
         shape = tuple([math.prod([size[name] for name in group]) for group in groups])
-        return _shaped(k, term.ordered(k, batch + down + across), shape)
+        return shaped(k, term.ordered(k, batch + down + across), shape)
 
     names = batch + rows + columns
     product = (k.matmul if inner else k.mul)(matrices(a, rows, inner), matrices(b, inner, columns))
-    return _Term(_shaped(k, product, tuple([size[name] for name in names])), names)
+    return _Term(shaped(k, product, tuple([size[name] for name in names])), names)
 
 
 def _needed(terms: Sequence[_Term], result: Sequence[str], *without: int) -> set[str]:

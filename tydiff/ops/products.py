@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import TypeVar, cast
 
 from ..devices import Array, Kernels
-from ..dtypes import FLOATS, NUMBERS
+from ..dtypes import NUMBERS
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
 from ..shape_rules import products as shapes
 from ..shape_rules.kinds import common, require
 from ..staging import Staging
 from ..value import Value
-from .arguments import tensor
+from .arguments import layer_shapes, tensor
 from .core import Op, apply, sizes
+from .rules import send
 
 _V = TypeVar("_V", bound=Value)
 
@@ -60,9 +61,7 @@ def _linear(inputs: Inputs, y: Array, x: Array, weight: Array, bias: Array | Non
 @rule("attention")
 def _attention(inputs: Inputs, y: Array, *operands: Array) -> Backward:
     def backward(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
-        for ghost, gradient in zip(node.inputs, k.attention_backward(g, *map(grads.recall, operands, node.inputs))):
-            if grads.wants(ghost):
-                grads.add(ghost, gradient)
+        send(grads, node, k.attention_backward(g, *map(grads.recall, operands, node.inputs)))
 
     return backward
 
@@ -101,9 +100,5 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     >>> dev.tensor([1, 2]).linear(dev.tensor([[1, 1]]), dev.tensor([10])).tolist()
     [13.0]
     """
-    require("linear", x._dtype, FLOATS)
-    common("linear", x._dtype, tensor("linear", "the weight", weight)._dtype)
-    if bias is not None:
-        common("linear", x._dtype, tensor("linear", "the bias", bias)._dtype)
-    shape = shapes.linear(x._shape, weight._shape, None if bias is None else bias._shape)
+    shape = shapes.linear(*layer_shapes("linear", x, weight, bias))
     return apply("linear", "linear", shape, x._dtype, x, weight, bias)

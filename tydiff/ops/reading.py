@@ -99,8 +99,7 @@ def contains(x: Value, value: object, /) -> bool:
 
 def described(x: Value) -> str:
     tape = "OwnedTape" if type(x._tape) is OwnedTape else "NoneTape"
-    host = x._kernels.read_only(x._data)
-    host = numpy(x) if host is None else host
+    host = x._kernels.for_reading(x._data)
     if math.prod(min(size, 2 * _EDGE) for size in host.shape) > 5 * _SHOWN:  # too many axes to show the ends of each
         host = np.concatenate([host.flat[:_SHOWN], host.flat[-_EDGE:]])
     values = np.array2string(host, separator=", ", threshold=_SHOWN, edgeitems=_EDGE, precision=4)

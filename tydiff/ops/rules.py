@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from ..devices import Array, Kernels
 from ..graph import Backward, Inputs, Node
 from ..recording import rule
 from ..staging import Staging
+
+
+def send(grads: Staging, node: Node, gradients: Iterable[Array]) -> None:
+    """Gives a node's first inputs the gradients that one kernel made for them all."""
+    for ghost, gradient in zip(node.inputs, gradients):
+        if grads.wants(ghost):
+            grads.add(ghost, gradient)
+
+
+def pass_on(k: Kernels, g: Array, grads: Staging, node: Node) -> None:
+    """The closure of a result that is the sum of its inputs."""
+    for ghost in node.inputs:
+        if grads.wants(ghost):
+            grads.add(ghost, g)
 
 
 def unary_rule(kernel: str, saves: Literal["input", "output"], pull: Callable[..., Array]) -> None:

@@ -38,7 +38,7 @@ def _segments(name: str, rows: Value, ids: Value, kind: Kind) -> tuple[Op, int, 
 
 
 def _sums(k: Kernels, rows: Array, index: Array, n: int) -> Array:
-    zeros = k.broadcast(k.full(shape=(), value=0, dtype=rows.dtype), shape=(n, *rows.shape[1:]))
+    zeros = k.repeated(shape=(n, *rows.shape[1:]), value=0, dtype=rows.dtype)
     return k.scatter(zeros, rows, index, axes=_FIRST, op="add")
 
 

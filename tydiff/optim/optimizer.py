@@ -60,7 +60,7 @@ class Slot:
 
 
 class Load(NamedTuple):
-    """A load that has been checked and converted, but has changed nothing yet."""
+    """A state that has been checked and converted. Only `commit` changes the optimizer."""
 
     problems: list[str]
     commit: Callable[[], None]
@@ -99,7 +99,7 @@ class Optimizer(ABC):
         parameters = _named(op, model)
         special = _matched(op, model, parameters, overrides or {})
         self._slots = {name: self._slot(p, self._defaults, special[name]) for name, p in parameters.items()}
-        self._slot(next(iter(parameters.values())), self._defaults, {})
+        self._uses(self._defaults)  # they must go together even if every parameter overrides them
 
     @abstractmethod
     def _uses(self, settings: Settings) -> tuple[bool, ...]:
@@ -233,7 +233,7 @@ class Optimizer(ABC):
     def _own_moments(self, slot: Slot) -> None:
         k, shape, dtype = slot.parameter._kernels, slot.parameter._data.shape, slot.dtype._numpy
         if slot.steps:
-            slot.moments = [None if m is None else k.contiguous(k.copy(m)) for m in slot.moments]
+            slot.moments = [None if m is None else k.copy(m) for m in slot.moments]
         else:
             slot.moments = [k.full(shape=shape, value=0, dtype=dtype) if u else None for u in self._uses(slot.settings)]
         slot.shared = False

@@ -27,6 +27,11 @@ class BasicKernels(Primitives, Protocol):
         """A view of `x` on the host that can't be made writable, or None where the device has no such thing."""
         return None
 
+    def for_reading(self, x: Array) -> HostArray:
+        """The values on the host, copied only if they aren't there already."""
+        view = self.read_only(x)
+        return self.to_host(x) if view is None else view
+
     def widen(self, x: Array) -> Array:
         """f16 as f32, and any other dtype as it is."""
         return self.astype(x, dtype=_SINGLE) if x.dtype == _HALF else x
@@ -34,9 +39,12 @@ class BasicKernels(Primitives, Protocol):
     def cast_like(self, x: Array, like: Array) -> Array:
         return x if x.dtype == like.dtype else self.astype(x, dtype=like.dtype)
 
+    def repeated(self, *, shape: Sizes, value: float, dtype: ArrayDtype) -> Array:
+        """`full`, read-only, in the memory of one element."""
+        return self.broadcast(self.full(shape=(), value=value, dtype=dtype), shape=shape)
+
     def filled_like(self, x: Array, *, value: float) -> Array:
-        """A constant in the shape of `x`, which takes the memory of one element."""
-        return self.broadcast(self.full(shape=(), value=value, dtype=x.dtype), shape=x.shape)
+        return self.repeated(shape=x.shape, value=value, dtype=x.dtype)
 
     def chain(self, g: Array, slope: Operand) -> Array:
         """`g * slope`, but 0 wherever `g` is: the step of the chain rule that an unused inf or NaN can't poison."""
