@@ -1,11 +1,12 @@
-"""The `dev` fixture, which runs a test on every device, and the names that docstring examples use."""
+"""Fixtures for every folder, such as `dev`, which runs a test on every device, and the names that doctests use."""
 
-import os
+import gc
 
 import pytest
 
 import tydiff
 from tests.cuda import stand_in
+from tests.support import unavailable
 from tydiff.devices.cpu import native_status
 
 
@@ -18,7 +19,7 @@ def dev(request, monkeypatch):
     elif request.param == "native":
         built, reason = native_status()
         if not built:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+            unavailable(reason)
         yield tydiff.Cpu(seed=0)
     elif request.param == "stand_in":
         with stand_in.device(0) as device:
@@ -29,6 +30,14 @@ def dev(request, monkeypatch):
         except tydiff.DeviceError as error:
             pytest.skip(str(error))
         yield device
+
+
+@pytest.fixture
+def no_collector():
+    """Leaves all freeing to reference counts."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from benchmarks.__main__ import main
 from benchmarks.harness import LibraryError, Process, disagreement, measure
 from benchmarks.rows import ROWS, Case, scaled, tiny
 from benchmarks.worker import Prepared
-from tests.support import need
+from tests.support import ROOT, need
 
 
 def small(name, **options):
@@ -133,7 +132,7 @@ def test_the_command_writes_its_report(tmp_path):
         "--out",
         tmp_path,
     ]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     data = json.loads((tmp_path / "bench.json").read_text())
     assert [result["row"] for result in data["results"]] == ["sort-rows"] * 2 + ["sort-flat"] * 2

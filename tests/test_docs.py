@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import need
-from tests.typing.checkers import ROOT, Mypy, run_module
+from tests.support import ROOT, need
+from tests.typing.checkers import Mypy, run_module
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^(?P=indent)```$", re.MULTILINE | re.DOTALL)

@@ -1,57 +1,17 @@
-"""Data to and from other libraries and other processes. NumPy's own arrays are the oracle."""
+"""Data to and from other libraries. NumPy's own arrays are the oracle."""
 
 import array
 import contextlib
-import copy
-import multiprocessing
-import pickle
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 
 import tydiff
-from tests import travellers
-from tests.support import need
-from tests.travellers import Rows, Three
-from tydiff import Cpu, DtypeError, Index, ShapeError, TapeError, boolean, f32, f64, i64, optim, u8
+from tests.ops.values import DTYPES, Batch, Items, each, table_of, views
+from tests.support import assert_same_bits, need
+from tydiff import Cpu, DtypeError, ShapeError, boolean, f32, f64, i64, u8
 
-NAMES = {"boolean": "bool"} | {
-    f"{kind[0]}{bits}": f"{kind}{bits}"
-    for kind, widths in {"float": (16, 32, 64), "int": (8, 16, 32, 64), "uint": (8, 16, 32, 64)}.items()
-    for bits in widths
-}
-every_dtype = pytest.mark.parametrize("name", NAMES)
-
-
-def values(name):
-    """A (4, 3) array that holds the dtype's extremes."""
-    dtype = np.dtype(NAMES[name])
-    data = (np.arange(12) % (2 if dtype.kind == "b" else 12)).astype(dtype)
-    if dtype.kind == "f":
-        data[:4] = -0.0, np.nan, -np.inf, np.finfo(dtype).max
-    elif dtype.kind != "b":
-        data[:2] = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return data.reshape(4, 3)
-
-
-def layouts(dev, name):
-    """Tensors that are views of every kind, each beside the array that it should equal."""
-    data = values(name)
-    x = dev.tensor(data, dtype=getattr(tydiff, name))
-    yield x, data
-    yield x.transpose(), data.T
-    yield x[1::2, 1:], data[1::2, 1:]
-    yield x.flip(0), data[::-1]
-    yield x[0].broadcast(2, 0), np.stack([data[0]] * 2)
-    yield x[:0], data[:0]
-    yield x[:, :0], data[:, :0]
-    yield x[0, 1], data[0, 1, ...]
-
-
-def assert_same(got, expected):
-    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    assert got.tobytes() == expected.tobytes()
+every_dtype = each("dtype", DTYPES)
 
 
 @pytest.fixture
@@ -62,61 +22,60 @@ def jax():
 
 
 @every_dtype
-def test_numpy_reads_every_layout(dev, name):
-    for x, expected in layouts(dev, name):
+def test_numpy_reads_every_layout(dev, dtype):
+    for x, expected in views(dev, dtype):
         for read in (np.asarray, np.array, tydiff.Tensor.numpy, lambda x: np.from_dlpack(x.to(Cpu()))):
-            assert_same(read(x), expected)
+            assert_same_bits(read(x), expected)
 
 
 @every_dtype
-def test_torch_reads_every_layout(name):
+def test_torch_reads_every_layout(dtype):
     torch = need("torch")
-    for x, expected in layouts(Cpu(), name):
-        assert_same(torch.from_dlpack(x).numpy(), expected)
+    for x, expected in views(Cpu(), dtype):
+        assert_same_bits(torch.from_dlpack(x).numpy(), expected)
 
 
 @every_dtype
-def test_jax_reads_every_layout(jax, name):
-    for x, expected in layouts(Cpu(), name):
-        assert_same(np.asarray(jax.numpy.from_dlpack(x)), expected)
-        assert_same(np.asarray(jax.numpy.asarray(x)), expected)
+def test_jax_reads_every_layout(jax, dtype):
+    for x, expected in views(Cpu(), dtype):
+        assert_same_bits(np.asarray(jax.numpy.from_dlpack(x)), expected)
+        assert_same_bits(np.asarray(jax.numpy.asarray(x)), expected)
 
 
-def assert_goes_in(dev, source, expected, name):
-    dtype = getattr(tydiff, name)
-    assert_same(dev.tensor(source, dtype=dtype).numpy(), expected)
-    assert_same(dev.from_dlpack(source, expected.shape, dtype).numpy(), expected)
+def assert_goes_in(dev, source, expected, dtype):
+    assert_same_bits(dev.tensor(source, dtype=dtype).numpy(), expected)
+    assert_same_bits(dev.from_dlpack(source, expected.shape, dtype).numpy(), expected)
 
 
 @every_dtype
-def test_numpy_arrays_go_in(dev, name):
-    data = values(name)
+def test_numpy_arrays_go_in(dev, dtype):
+    data = table_of(dtype)
     unaligned = np.frombuffer(b"\0" + data.tobytes(), data.dtype, offset=1).reshape(data.shape)
     swapped = data.astype(data.dtype.newbyteorder())
     for source in (data, data.T, data[::-1, ::2], np.broadcast_to(data, (2, 4, 3)), data[:0], data[0, 1, ...]):
-        assert_goes_in(dev, source, source, name)
+        assert_goes_in(dev, source, source, dtype)
     for source in (unaligned, swapped):
-        assert_goes_in(dev, source, data, name)
+        assert_goes_in(dev, source, data, dtype)
 
 
 @every_dtype
-def test_torch_tensors_go_in(dev, name):
-    data = need("torch").from_numpy(values(name))
+def test_torch_tensors_go_in(dev, dtype):
+    data = need("torch").from_numpy(table_of(dtype))
     for source in (data, data.T, data[1::2, 1:], data.expand(2, 4, 3), data[:0], data[0, 1]):
-        assert_goes_in(dev, source, source.numpy(), name)
+        assert_goes_in(dev, source, source.numpy(), dtype)
 
 
 @every_dtype
-def test_jax_arrays_go_in(dev, jax, name):
-    data = values(name)
+def test_jax_arrays_go_in(dev, jax, dtype):
+    data = table_of(dtype)
     for expected in (data, data[:0], data[0, 1, ...]):
-        assert_goes_in(dev, jax.numpy.asarray(expected), expected, name)
+        assert_goes_in(dev, jax.numpy.asarray(expected), expected, dtype)
 
 
 @every_dtype
-def test_tensors_go_in(dev, name):
-    for source, expected in layouts(Cpu(), name):
-        assert_goes_in(dev, source, expected, name)
+def test_tensors_go_in(dev, dtype):
+    for source, expected in views(Cpu(), dtype):
+        assert_goes_in(dev, source, expected, dtype)
 
 
 class OnlyDlpack:
@@ -131,19 +90,19 @@ class OnlyDlpack:
 
 
 @every_dtype
-def test_an_object_that_has_only_dlpack_goes_in_as_a_copy(dev, name):
-    source = values(name)
+def test_an_object_that_has_only_dlpack_goes_in_as_a_copy(dev, dtype):
+    source = table_of(dtype)
     for view in (source, source.T, source[::-1], source[:0], source[0, 1, ...]):
-        assert_goes_in(dev, OnlyDlpack(view), view, name)
-    x = dev.from_dlpack(OnlyDlpack(source), (4, 3), getattr(tydiff, name))
+        assert_goes_in(dev, OnlyDlpack(view), view, dtype)
+    x = dev.from_dlpack(OnlyDlpack(source), (4, 3), dtype)
     source.fill(1)
-    assert_same(x.numpy(), values(name))
+    assert_same_bits(x.numpy(), table_of(dtype))
 
 
 def test_an_import_takes_the_names_and_the_dtype_that_it_is_given(dev):
     torch = need("torch")
-    x = dev.from_dlpack(torch.arange(6).reshape(2, 3), (Rows(2), Three()))
-    assert (x.dtype, [type(dim) for dim in x.shape], x.tolist()) == (f32, [Rows, Three], [[0, 1, 2], [3, 4, 5]])
+    x = dev.from_dlpack(torch.arange(6).reshape(2, 3), (Batch(2), Items(3)))
+    assert (x.dtype, [type(dim) for dim in x.shape], x.tolist()) == (f32, [Batch, Items], [[0, 1, 2], [3, 4, 5]])
     with pytest.raises(ShapeError, match=r"from_dlpack.*\(2, 3\)"):
         dev.from_dlpack(torch.zeros(2, 3), (3, 2))
     with pytest.raises(DtypeError, match="u8 can't hold 256"):
@@ -154,13 +113,13 @@ def test_an_import_takes_the_names_and_the_dtype_that_it_is_given(dev):
 
 def test_bfloat16_goes_in_from_jax(dev, jax):
     source = jax.numpy.asarray([1.5, -3.0], jax.numpy.bfloat16)
-    assert_goes_in(dev, source, np.array([1.5, -3.0], np.float32), "f32")
+    assert_goes_in(dev, source, np.array([1.5, -3.0], np.float32), f32)
 
 
 def test_a_lazily_negated_torch_tensor_keeps_its_sign(dev):
     source = need("torch").tensor([1 + 2j]).conj().imag
     assert source.is_neg()
-    assert_goes_in(dev, source, np.array([-2.0], np.float32), "f32")
+    assert_goes_in(dev, source, np.array([-2.0], np.float32), f32)
 
 
 def test_what_cannot_go_in_names_the_cause(dev):
@@ -173,9 +132,9 @@ def test_what_cannot_go_in_names_the_cause(dev):
         "meta": torch.ones(2, device="meta"),
     }
     for cause, source in causes.items():
-        with pytest.raises(DtypeError, match=f"{cause}"):
+        with pytest.raises(DtypeError, match=cause):
             dev.tensor(source)
-        with pytest.raises(DtypeError, match=f"{cause}"):
+        with pytest.raises(DtypeError, match=cause):
             dev.from_dlpack(source, (2,))
     with pytest.raises(DtypeError, match=r"use tensor\(data\)"):
         dev.from_dlpack([1.0], (1,))
@@ -235,7 +194,7 @@ def test_pandas_columns_go_in_by_position(dev):
     pd = need("pandas")
     for kind in ("int64", "float32", "Int64", "UInt8", "Float64", "category", "object", "Sparse[int]"):
         column = pd.Series([3, 0, 2], index=[2, 1, 0], dtype=kind)
-        assert dev.tensor(column, (Three(),), i64).tolist() == [3, 0, 2]
+        assert dev.tensor(column, (Items(3),), i64).tolist() == [3, 0, 2]
         assert dev.tensor(column).tolist() == [3, 0, 2]
     assert dev.tensor(pd.Series([2**62 + 1], dtype="Int64"), dtype=i64).item() == 2**62 + 1
     frame = pd.DataFrame({"a": [1, 2], "b": pd.array([0.5, 1.5], "Float64"), "c": [True, False]})
@@ -260,67 +219,6 @@ def test_pandas_text_and_dates_are_refused(dev):
     for cause, column in {"str": pd.Series(["1"]), "dates": pd.Series(pd.to_datetime(["2020-01-01"]))}.items():
         with pytest.raises(DtypeError, match=cause):
             dev.tensor(column)
-
-
-def through_pickle(thing):
-    return pickle.loads(pickle.dumps(thing))
-
-
-@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
-def test_dims_keep_their_names(protocol):
-    for dim in (Rows(5), Three(), Rows(2) * Three(), Rows(2) + 1):
-        for twin in (pickle.loads(pickle.dumps(dim, protocol)), copy.copy(dim), copy.deepcopy(dim)):
-            assert (type(twin), twin, repr(twin)) == (type(dim), dim, repr(dim))
-
-
-@every_dtype
-def test_tensors_pickle(name):
-    for x, expected in layouts(Cpu(), name):
-        twin = through_pickle(x)
-        assert twin.dtype is x.dtype
-        assert_same(twin.numpy(), expected)
-
-
-def test_a_pickle_keeps_names_and_indices_and_holds_only_the_view():
-    x = Cpu().zeros((Rows(10_000), Three()))
-    best = through_pickle(x.argmax())
-    assert (type(best.shape[0]), best.dtype) == (Rows, Index(Three()))
-    assert len(pickle.dumps(x[0])) < 1000
-
-
-def test_a_tensor_does_not_share_a_pickles_outside_buffers():
-    buffers = []
-    data = pickle.dumps(Cpu().tensor([3.0]), 5, buffer_callback=buffers.append)
-    received = [bytearray(buffer) for buffer in buffers]
-    x = pickle.loads(data, buffers=received)
-    received[0][:] = bytes(4)
-    assert x.item() == 3
-
-
-def test_a_tape_does_not_pickle():
-    loss = Cpu().tensor(1.0).leaky_trace()
-    for thing, fix in ((loss, "detach"), (loss.backward(), "get")):
-        with pytest.raises(TapeError, match=fix):
-            pickle.dumps(thing)
-
-
-def test_a_pickled_device_goes_on_with_the_same_draws():
-    dev = Cpu(seed=1)
-    dev.sample_normal((3,))
-    assert through_pickle(dev).sample_normal((3,)).tolist() == dev.sample_normal((3,)).tolist()
-
-
-def test_a_model_and_its_optimizer_go_on_training_in_another_process():
-    model = travellers.Tied(Cpu(seed=0))
-    opt, x = optim.Adam(model, lr=0.1, schedule=optim.Warmup(4)), Cpu(seed=1).sample_normal((Rows(5), Three()))
-    travellers.step(model, opt, x)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        twin, best = pool.submit(travellers.step, model, opt, x).result(timeout=60)
-    _, expected = travellers.step(model, opt, x)
-    assert (best.dtype, type(best.shape[0]), best.tolist()) == (Index(Three()), Rows, expected.tolist())
-    assert twin.first.weight is twin.second.weight and twin.first.bias.frozen and not twin.second.training
-    for name, tensor in model.state_dict().items():
-        assert_same(twin.state_dict()[name].numpy(), tensor.numpy())
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,15 @@
 """Runs the rows of the tables in docs/migrating.md."""
 
 import re
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pytest
 
 import tydiff
-from tests.support import need
+from tests.support import ROOT, need
 
-PAGE = (Path(__file__).parents[1] / "docs/migrating.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/migrating.md").read_text(encoding="utf-8")
 
 
 def rows(heading):

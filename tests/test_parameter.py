@@ -2,10 +2,10 @@
 
 import copy
 import operator
-import pickle
 
 import pytest
 
+from tests.support import through_pickle
 from tydiff import DtypeError, Gradients, ShapeError, TapeError, Tensor, concat, f32, f64, i64, nn
 
 
@@ -106,7 +106,7 @@ def test_assign_checks_and_loses_nothing(dev, w):
     assert w.tolist() == [[1, -2], [3, 4]]
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda w: pickle.loads(pickle.dumps(w))])
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, through_pickle])
 def test_a_copy_is_a_parameter_of_its_own(w, x, duplicate):
     twin = duplicate(w)
     assert (type(twin), twin.tolist()) == (nn.Parameter, w.tolist())

@@ -48,11 +48,11 @@ def test_a_dim_that_grows_in_a_loop_stays_small():
     assert dim == 5000 and len(pickle.dumps(dim)) < 200
 
 
-@pytest.mark.parametrize("dim", [Batch(4), Three(), Batch(4) * Three(), Three() + 1], ids=repr)
+@pytest.mark.parametrize("dim", [Batch(4), Three(), Batch(4) * Three(), Three() + 1, Batch(4) + 1], ids=repr)
 def test_dims_pickle_and_copy(dim):
     pickled = [pickle.loads(pickle.dumps(dim, protocol)) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)]
     for twin in (*pickled, copy.copy(dim), copy.deepcopy(dim)):
-        assert (type(twin), repr(twin)) == (type(dim), repr(dim))
+        assert (type(twin), twin, repr(twin)) == (type(dim), dim, repr(dim))
 
 
 def test_a_shape_holds_the_dims_as_given(dev):

@@ -1,31 +1,13 @@
 """The tape's guarantees, and the store."""
 
-import gc
 import threading
-import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
 
+from tests.support import held_bytes
 from tydiff import Cpu, DtypeError, Gradients, ShapeError, TapeError, Tensor, f16, i64, nn
-
-
-@pytest.fixture
-def no_collector():
-    gc.disable()
-    yield
-    gc.enable()
-
-
-def held_after(work):
-    """What `work` returns, and the bytes that are still allocated."""
-    tracemalloc.start()
-    try:
-        result = work()
-        return result, tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("order", [lambda h: h * h + 3 * h, lambda h: 3 * h + h * h])
@@ -97,7 +79,7 @@ def test_the_pass_frees_as_it_goes(monkeypatch, no_collector):
         loss = y.sum()
         return loss, loss.backward()
 
-    assert held_after(work)[1] < 2 * 400_000
+    assert held_bytes(work) < 2 * 400_000
 
 
 def test_inference_keeps_nothing(monkeypatch, no_collector):
@@ -111,7 +93,7 @@ def test_inference_keeps_nothing(monkeypatch, no_collector):
             y = (y * w).tanh()
         return y
 
-    assert held_after(work)[1] < 2 * 400_000
+    assert held_bytes(work) < 2 * 400_000
 
 
 def test_only_leaves_stay_in_the_store(dev):

@@ -1,4 +1,4 @@
-"""What test_exchange.py sends to another process, which must be able to import it."""
+"""What test_pickling.py sends to another process, which must be able to import it."""
 
 from typing import Literal
 

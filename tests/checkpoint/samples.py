@@ -2,7 +2,6 @@
 
 import io
 import json
-import tracemalloc
 import zipfile
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tydiff
+from tests.support import bits_by_name
 from tydiff import i64, nn
 
 
@@ -20,11 +20,6 @@ class Net(nn.Module):
 
     def __call__(self, x):
         return self.second(self.first(x).tanh())
-
-
-class Bag(nn.Module):
-    def __init__(self, **members):
-        vars(self).update(members)
 
 
 def train(model, opt, steps=2):
@@ -40,8 +35,7 @@ def arrays(model):
 def bits(model, opt=None):
     """Everything that a load can change, in a form that compares exactly."""
     tensors, settings = opt.state_dict() if opt else ({}, None)
-    everything = {**model.state_dict(), **tensors}
-    return {name: (x.shape, x.dtype, x.numpy().tobytes()) for name, x in everything.items()}, settings
+    return bits_by_name({**model.state_dict(), **tensors}), settings
 
 
 def refusal(path, model, opt=None, **options):
@@ -74,12 +68,3 @@ def raw_npz(shape, data, method=zipfile.ZIP_STORED, name="w", descr="<f4"):
     with zipfile.ZipFile(archive, "w", method) as file:
         file.writestr(f"{name}.npy", header.getvalue() + data)
     return archive.getvalue()
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import tydiff
 from tests.checkpoint.samples import Net, bits
+from tests.support import ROOT
 from tydiff import CheckpointError, Cpu
 
 resource = pytest.importorskip("resource")
@@ -30,7 +30,7 @@ def assert_untouched(path, old):
 
 def test_killed_at_any_moment(path):
     command = [sys.executable, "-m", "tests.checkpoint.killed_saves", path]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     outcomes = Counter(done.stdout.splitlines())
     assert outcomes.keys() == {

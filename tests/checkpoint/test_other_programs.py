@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tydiff
-from tests.checkpoint.samples import Bag, Net, arrays, bits, peak_bytes, raw_safetensors, refusal, train, write
-from tests.support import need
+from tests.checkpoint.samples import Net, arrays, raw_safetensors, refusal, train, write
+from tests.support import Holder, need
 from tydiff import boolean, f16, f32, f64, i8, i64, nn, optim
 
 
@@ -79,10 +79,10 @@ def test_a_tied_weight_needs_one_name_and_one_value(cpu, path):
     w = nn.Parameter(cpu.zeros((2,)))
     for number, names in enumerate(["a", "b", "ab"]):
         write(path, {name: np.array([number, np.nan]) for name in names})
-        tydiff.load(path, Bag(a=w, b=w))
+        tydiff.load(path, Holder(a=w, b=w))
         assert w.tolist()[0] == number
     write(path, {"a": np.ones(2), "b": np.array([1.0, 2.0])})
-    assert "b: the model ties it to a, but their values in the file differ" in refusal(path, Bag(a=w, b=w))
+    assert "b: the model ties it to a, but their values in the file differ" in refusal(path, Holder(a=w, b=w))
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -92,7 +92,7 @@ def test_npz_files_of_any_layout(cpu, tmp_path, save, dtype, order):
     values = np.random.default_rng(0).normal(size=(7, 33, 11)).astype(dtype, order=order)
     save(tmp_path / "a.npz", a=values, b=np.ascontiguousarray(values))
     w = nn.Parameter(cpu.zeros(values.shape))
-    tydiff.load(tmp_path / "a.npz", Bag(a=w, b=w))
+    tydiff.load(tmp_path / "a.npz", Holder(a=w, b=w))
     np.testing.assert_array_equal(w.numpy(), values.astype(np.float32))
     read = np.asarray(tydiff.load_tensors(tmp_path / "a.npz", cpu)["a"])
     assert read.flags.c_contiguous and read.dtype == values.dtype.newbyteorder("=") and (read == values).all()
@@ -118,7 +118,7 @@ def test_load_tensors_converts_to_a_dtype_that_is_asked_for(cpu, path):
 
 
 def test_a_value_is_never_lost_in_conversion(cpu, path):
-    model = Bag(
+    model = Holder(
         a=nn.Buffer(cpu.zeros((2,), f16)), b=nn.Buffer(cpu.zeros((2,), i8)), c=nn.Buffer(cpu.zeros((), boolean))
     )
     write(path, {"a": np.array([-np.inf, 0.1]), "b": np.array([5, 127], np.uint64), "c": np.array(True)})
@@ -149,7 +149,7 @@ class Trap:
 
 
 def test_nothing_is_unpickled(cpu, tmp_path):
-    model = Bag(w=nn.Parameter(cpu.zeros((1,))))
+    model = Holder(w=nn.Parameter(cpu.zeros((1,))))
     for name in ("a.pt", "a.PTH", "a.npz", "a.safetensors"):
         (tmp_path / name).write_bytes(pickle.dumps(Trap()))
         assert "safetensors" in refusal(tmp_path / name, model)
@@ -160,28 +160,3 @@ def test_nothing_is_unpickled(cpu, tmp_path):
     np.savez(tmp_path / "a.npz", w=np.ones(1), notes=np.array([Trap()]), words=np.array(["a"]))
     tydiff.load(tmp_path / "a.npz", model, strict=False)
     assert model.w.item() == 1
-
-
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
-@pytest.mark.parametrize("kind", ["safetensors", "plain", "compressed and Fortran-ordered"])
-def test_a_load_needs_little_more_memory_than_the_tensors(monkeypatch, tmp_path, dtype, kind):
-    monkeypatch.setenv("TYDIFF_NATIVE", "0")  # so that tracemalloc sees every array
-    cpu, path = tydiff.Cpu(), tmp_path / ("a.safetensors" if kind == "safetensors" else "a.npz")
-    values = np.ones((1000, 500), dtype, order="F" if "Fortran" in kind else "C")
-    named = {"a": values, "tied": values, "unused": values}
-    np.savez_compressed(path, **named) if "compressed" in kind else write(path, named)
-    w = nn.Parameter(cpu.zeros(values.shape))
-    size = 4 * values.size
-    assert size <= peak_bytes(lambda: tydiff.load(path, Bag(a=w, tied=w), strict=False)) < 1.5 * size
-    assert peak_bytes(lambda: tydiff.load_tensors(path, cpu)) < 1.5 * 3 * values.nbytes
-
-
-def test_an_optimizers_state_is_not_copied_either(monkeypatch, path):
-    monkeypatch.setenv("TYDIFF_NATIVE", "0")
-    model, twin = (Net(tydiff.Cpu(), hidden=100_000) for _ in range(2))
-    opt, twin_opt = optim.Adam(model), optim.Adam(twin)
-    train(model, opt, 1)
-    tydiff.save(path, model, opt)
-    size = path.stat().st_size
-    assert peak_bytes(lambda: tydiff.load(path, twin, twin_opt)) < 1.2 * size
-    assert bits(twin, twin_opt) == bits(model, opt)

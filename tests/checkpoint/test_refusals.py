@@ -9,25 +9,15 @@ import numpy as np
 import pytest
 
 import tydiff
-from tests.checkpoint.samples import (
-    Bag,
-    Net,
-    arrays,
-    bits,
-    peak_bytes,
-    raw_npz,
-    raw_safetensors,
-    refusal,
-    train,
-    write,
-)
+from tests.checkpoint.samples import Net, arrays, bits, raw_npz, raw_safetensors, refusal, train, write
+from tests.support import Holder, peak_bytes
 from tydiff import CheckpointError, nn, optim
 from tydiff.parameter import Parameter
 
 
 @pytest.fixture
 def single(cpu):
-    return Bag(w=nn.Parameter(cpu.zeros((2,))))
+    return Holder(w=nn.Parameter(cpu.zeros((2,))))
 
 
 def trained(dev, make=optim.Adam, hidden=4):
@@ -129,13 +119,13 @@ def test_a_file_cut_at_any_byte(single, path):
 @pytest.mark.parametrize("kind", ["safetensors", "npz", "compressed"])
 def test_any_changed_byte_gives_a_checkpoint_error_or_a_sound_load(cpu, tmp_path, kind):
     path = tmp_path / ("a.safetensors" if kind == "safetensors" else "a.npz")
-    saved = Bag(w=nn.Parameter(cpu.tensor([1, 2])))
+    saved = Holder(w=nn.Parameter(cpu.tensor([1, 2])))
     np.savez_compressed(path, **arrays(saved)) if kind == "compressed" else tydiff.save(path, saved)
     whole, refused = path.read_bytes(), 0
     for place in range(len(whole)):
         for flip in (1, 0xFF):
             path.write_bytes(whole[:place] + bytes([whole[place] ^ flip]) + whole[place + 1 :])
-            model = Bag(w=nn.Parameter(cpu.zeros((2,))))
+            model = Holder(w=nn.Parameter(cpu.zeros((2,))))
             try:
                 tydiff.load(path, model)
             except CheckpointError:
@@ -150,7 +140,7 @@ def test_damage_late_in_a_large_npz_leaves_the_earlier_tensors_alone(cpu, tmp_pa
     path, values = tmp_path / "a.npz", np.arange(50_000, dtype="f4")
     write(path, {"a": values[:2], "b": values})
     path.write_bytes(path.read_bytes().replace(values[-2:].tobytes(), bytes(8)))
-    assert "CRC" in refusal(path, Bag(a=nn.Buffer(cpu.ones((2,))), b=nn.Buffer(cpu.ones((50_000,)))))
+    assert "CRC" in refusal(path, Holder(a=nn.Buffer(cpu.ones((2,))), b=nn.Buffer(cpu.ones((50_000,)))))
 
 
 def field(shape=(2,), span=(0, 8), dtype="F32"):
@@ -236,7 +226,7 @@ def test_paths_that_are_no_checkpoint(single, path):
     )
 
 
-def test_arguments_in_the_wrong_place_are_named(cpu, single, path):
+def test_arguments_in_the_wrong_place_are_named(single, path):
     for op in (tydiff.save, tydiff.load):
         with pytest.raises(TypeError, match="first argument is the file's path"):
             op(single, path)  # torch.save's order

@@ -3,14 +3,13 @@
 import functools
 import itertools
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import tydiff
-from tests.checkpoint.samples import Bag, Net, bits, refusal, train
+from tests.checkpoint.samples import Net, bits, refusal, train
+from tests.support import Holder
 from tydiff import Cpu, Dim, data, f16, f32, f64, losses, nn, optim
 
 OPTIMIZERS = [
@@ -38,20 +37,20 @@ def test_every_dtype_and_shape_keeps_its_bits_and_its_dims(dev, path):
             members[f"{name}{like.size}"] = nn.Buffer(
                 dev.tensor(noise.reshape(shape) if random else like, shape, dtype)
             )
-        return Bag(**members)
+        return Holder(**members)
 
     saved, loaded = model(True), model(False)
     tydiff.save(path, saved)
     assert tydiff.load(path, loaded) is None
     assert bits(loaded) == bits(saved)
     assert type(loaded.f326.shape[0]) is Batch
-    assert bits(Bag(**{name: nn.Buffer(x) for name, x in tydiff.load_tensors(path, dev).items()})) == bits(saved)
+    assert bits(Holder(**{name: nn.Buffer(x) for name, x in tydiff.load_tensors(path, dev).items()})) == bits(saved)
 
 
 def test_a_weight_made_from_a_view_is_saved_by_its_values(cpu, path):
     values = np.arange(6.0).reshape(2, 3)
     x = cpu.tensor(values)
-    tydiff.save(path, Bag(turned=nn.Parameter(x.transpose()), spread=nn.Buffer(x[0].broadcast(2, 0))))
+    tydiff.save(path, Holder(turned=nn.Parameter(x.transpose()), spread=nn.Buffer(x[0].broadcast(2, 0))))
     read = tydiff.load_tensors(path, cpu)
     assert (read["turned"].tolist(), read["spread"].tolist()) == (values.T.tolist(), [[0, 1, 2]] * 2)
 
@@ -81,7 +80,7 @@ def test_stopping_and_going_on_gives_the_bits_of_never_stopping(dev, path, stop)
 
     def run(until, resume=False):
         net = nn.Linear(dev, 3, 8) >> nn.BatchNorm1d(dev, 8) >> nn.Dropout(0.5) >> nn.Linear(dev, 8, 2)
-        whole = Bag(net=net, average=optim.MovingAverage(net, 0.5))
+        whole = Holder(net=net, average=optim.MovingAverage(net, 0.5))
         opt = optim.AdamW(net, lr=0.1, schedule=optim.Warmup(3, then=optim.Cosine(9)))
         if resume:
             dev.random_state = tydiff.load(path, whole, opt)["random"]
@@ -136,7 +135,7 @@ def test_the_optimizers_part_can_be_left_in_the_file(cpu, path):
 def test_a_load_keeps_the_parameters_their_ties_and_a_pending_pass(cpu, path):
     def tied(value):
         w = nn.Parameter(cpu.tensor(value))
-        return Bag(a=w, b=w, frozen=nn.Parameter(cpu.tensor(value)))
+        return Holder(a=w, b=w, frozen=nn.Parameter(cpu.tensor(value)))
 
     tydiff.save(path, tied(5))
     model = tied(3)
@@ -149,11 +148,11 @@ def test_a_load_keeps_the_parameters_their_ties_and_a_pending_pass(cpu, path):
 
 
 def test_an_index_buffer_cant_be_forged(cpu, path):
-    tydiff.save(path, Bag(order=nn.Buffer(cpu.tensor([2, 0], dtype=tydiff.i64).as_index(3))))
-    model = Bag(order=nn.Buffer(cpu.sample_indices((2,), 3)))
+    tydiff.save(path, Holder(order=nn.Buffer(cpu.tensor([2, 0], dtype=tydiff.i64).as_index(3))))
+    model = Holder(order=nn.Buffer(cpu.sample_indices((2,), 3)))
     tydiff.load(path, model)
     assert cpu.tensor([7, 8, 9]).gather(model.order).tolist() == [9, 7]
-    assert "order: it holds 2, which is no Index[2]" in refusal(path, Bag(order=nn.Buffer(cpu.arange(2))))
+    assert "order: it holds 2, which is no Index[2]" in refusal(path, Holder(order=nn.Buffer(cpu.arange(2))))
 
 
 @pytest.mark.parametrize("stem", ["", "a.b c", "модель", "[x]*", "n" * 240, os.fsdecode(b"\xff")])
@@ -178,7 +177,7 @@ def test_a_file_with_another_suffix_is_known_by_its_content(cpu, path, name):
 
 def test_any_key_can_name_a_tensor(cpu, path):
     keys = ["file", "allow_pickle", "a/b", "../up", "x.npy", "é 字", '"', "", "d/data.pkl"]
-    model, twin = (Bag(**{key: nn.Parameter(cpu.sample_normal((2,))) for key in keys}) for _ in range(2))
+    model, twin = (Holder(**{key: nn.Parameter(cpu.sample_normal((2,))) for key in keys}) for _ in range(2))
     tydiff.save(path, model)
     tydiff.load(path, twin)
     assert bits(twin) == bits(model)
@@ -187,7 +186,7 @@ def test_any_key_can_name_a_tensor(cpu, path):
 @pytest.mark.parametrize("key", ["__metadata__", "__tydiff__", "a\0b", "\udcff"])
 def test_a_name_that_would_not_come_back_is_refused(cpu, path, key):
     with pytest.raises(tydiff.CheckpointError, match="rename"):
-        tydiff.save(path, Bag(**{key: nn.Parameter(cpu.ones(()))}))
+        tydiff.save(path, Holder(**{key: nn.Parameter(cpu.ones(()))}))
     assert not list(path.parent.iterdir())
 
 
@@ -201,7 +200,3 @@ def test_equal_checkpoints_are_equal_files(path):
     first = path.read_bytes()
     tydiff.save(path, Net(Cpu(1)), extra={"a": 1})
     assert path.read_bytes() == first
-
-
-def test_importing_tydiff_does_not_load_safetensors():
-    subprocess.run([sys.executable, "-c", "import sys, tydiff; sys.exit('safetensors' in sys.modules)"], check=True)

@@ -11,12 +11,12 @@ from tydiff.devices.cuda.gpu import source
 from tydiff.devices.cuda.layers import LARGEST_TEAM
 
 from .sources import FILES, FOLDER
-from .stand_in.build import kernel_names
+from .stand_in.build import HAS_COMPILER, kernel_names
 
 PTXAS = ["--ptxas-options=-v", "--ptxas-options=--warn-on-spills"]
 REGISTERS = 65_536  # that the threads of a block share
 
-pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ lists a file's kernels")
+pytestmark = pytest.mark.skipif(not HAS_COMPILER, reason="g++ lists a file's kernels")
 
 
 def assert_has_every_kernel(cubin, file):

@@ -1,6 +1,5 @@
 """The device's manners: what is missing, the ordinal, waiting, moving between devices, and running out of memory."""
 
-import subprocess
 import sys
 import threading
 
@@ -34,9 +33,8 @@ class Model(nn.Module):
 
 
 def batch(dev):
-    return dev.tensor([3, 1, 4, 10, 5, 9, 2], dtype=i64).as_index(11), dev.tensor(
-        [0, 1, 2, 3, 4, 0, 1], dtype=i64
-    ).as_index(5)
+    ids, labels = (dev.tensor(values, dtype=i64) for values in ([3, 1, 4, 10, 5, 9, 2], [0, 1, 2, 3, 4, 0, 1]))
+    return ids.as_index(11), labels.as_index(5)
 
 
 def step(model, opt, ids, labels):
@@ -45,11 +43,6 @@ def step(model, opt, ids, labels):
     grads.clip_value(10.0)
     opt.step(grads)
     return loss
-
-
-def test_importing_tydiff_imports_no_cupy():
-    code = "import sys, tydiff; sys.exit('cupy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_with_no_cupy(monkeypatch):

@@ -3,19 +3,19 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tydiff.devices.cuda.gpu import source
 
 from .sources import FILES
-from .stand_in.build import MUTATION, SANITIZE, kernel_names
+from .stand_in.build import HAS_COMPILER, MUTATION, SANITIZE, kernel_names
 
-pytestmark = pytest.mark.skipif(shutil.which("g++") is None or sys.platform != "linux", reason="needs Linux and g++")
+pytestmark = pytest.mark.skipif(not HAS_COMPILER or sys.platform != "linux", reason="needs Linux and g++")
 
 PROGRAM = """
 import sys, pytest
@@ -34,7 +34,7 @@ def kernel_tests(place, words="stand_in", *, sanitize=False, mutation=None):
     if mutation:
         env[MUTATION], words = json.dumps(mutation), f"{words} and float32"
     command = [sys.executable, "-c", PROGRAM, f"tests/cuda/kernels/{place}", "-k", f"stand_in and ({words})"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     return done.returncode, done.stdout + done.stderr
 
 

@@ -7,18 +7,15 @@ import platform
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support import need
+from tests.support import ROOT, need
 
 from . import stand_in
 from .stand_in import Refused, arrays
 from .values import DTYPES
-
-ROOT = Path(__file__).parents[2]
 
 
 def real(module_name):

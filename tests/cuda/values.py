@@ -38,11 +38,6 @@ def run(k, kernel, /, *operands, **options):
     return k.to_host(result)
 
 
-def assert_same_bits(got, expected):
-    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    assert got.tobytes() == expected.tobytes()
-
-
 def assert_near(got, expected, dtype, room=1):
     """`expected` may be wider than `dtype`, which `got` must have."""
     assert (got.shape, got.dtype) == (np.shape(expected), dtype)

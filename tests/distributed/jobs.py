@@ -1,4 +1,4 @@
-"""Starts real MPI jobs on this machine."""
+"""Starts real MPI jobs."""
 
 import importlib.util
 import os
@@ -6,10 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+from tests.support import ROOT, unavailable
 
-ROOT = Path(__file__).resolve().parents[2]
-#: No job here needs a tenth of this on an idle machine, so one that reaches it has hung.
+#: No job here needs a tenth of this on idle cores, so one that reaches it has hung.
 TIMEOUT = 45
 
 
@@ -17,7 +16,7 @@ def launcher(ranks):
     """The `mpiexec` of the `mpich` wheel, which lies beside Python."""
     mpiexec = Path(sys.executable).with_name("mpiexec")
     if not (importlib.util.find_spec("mpi4py") and mpiexec.exists()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("mpi4py and mpich are not installed")
+        unavailable("mpi4py and mpich are not installed")
     return [mpiexec, "-n", ranks]
 
 

@@ -1,7 +1,6 @@
 """What the ranks of test_world.py do. Each rank pickles what every scene gave, or raised, into the folder named."""
 
 import pickle
-import shutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -9,6 +8,7 @@ from unittest import mock
 import numpy as np
 
 from tests.cuda import stand_in
+from tests.support import Holder
 from tydiff import Cpu, Dim, DistributedError, boolean, data, distributed, f16, f32, f64, i64, losses, nn, optim, ranks
 
 
@@ -58,11 +58,6 @@ def train(world, dev, dtype=f32, store=False):
     return {"curve": np.array(curve)} | {name: tensor.numpy() for name, tensor in model.state_dict().items()}
 
 
-class Holder(nn.Module):
-    def __init__(self, **members):
-        vars(self).update(members)
-
-
 def weights(*shapes, dtype=f32):
     return Holder(w=[nn.Parameter(Cpu().ones(shape, dtype)) for shape in shapes])
 
@@ -95,7 +90,7 @@ def in_small_messages(world):
 
 
 def on_cuda(world):
-    if shutil.which("g++"):
+    if stand_in.HAS_COMPILER:
         with stand_in.device(world.rank) as dev:
             return train(world, dev)
 

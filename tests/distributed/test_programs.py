@@ -3,7 +3,8 @@
 import re
 
 from tests.distributed import jobs
-from tests.examples.test_mnist import write
+from tests.examples.idx_files import write
+from tests.support import bits_by_name
 from tydiff import Cpu, load_tensors
 
 # Runs the example, but the last rank is killed in the middle of the third epoch.
@@ -37,9 +38,7 @@ def test_a_killed_job_resumes_from_its_checkpoint_to_the_same_bits(tmp_path):
     assert float(re.search(r"accuracy: ([\d.]+)% of 40 images", output)[1]) > 90
     assert train("whole")[0] == 0
     broken, whole = (load_tensors(tmp_path / f"{name}.safetensors", Cpu()) for name in ("broken", "whole"))
-    assert {name: x.numpy().tobytes() for name, x in broken.items()} == {
-        name: x.numpy().tobytes() for name, x in whole.items()
-    }
+    assert bits_by_name(broken) == bits_by_name(whole)
 
 
 def test_the_example_names_a_damaged_checkpoint_and_leaves_it(tmp_path):

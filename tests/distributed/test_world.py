@@ -9,7 +9,7 @@ import pytest
 
 from tests.cuda import stand_in
 from tests.distributed import jobs, scenes
-from tydiff import Cpu, DistributedError, f64
+from tydiff import Cpu, DistributedError, f32, f64
 from tydiff.distributed import World
 
 
@@ -34,17 +34,17 @@ def test_ranks_end_with_the_weights_of_one_process_and_the_same_bits(seen, scene
     assert_trained_alike(seen[scene], scenes.train(None, Cpu(seed=0)), 1e-5)
 
 
-def test_so_they_do_with_a_store_and_in_f64(seen):
+def test_ranks_train_alike_with_a_store_and_in_f64(seen):
     assert_trained_alike(seen["stored_f64"], scenes.train(None, Cpu(seed=0), f64), 1e-12)
 
 
-def test_so_they_do_on_cuda(seen):
+def test_ranks_train_alike_on_cuda(seen):
     with stand_in.device(0) as dev:
         assert_trained_alike(seen["on_cuda"], scenes.train(None, dev), 1e-5)
 
 
 def test_an_expert_that_no_rank_reached_is_not_stepped(seen):
-    first = scenes.Experts(Cpu(seed=0), scenes.f32).state_dict()
+    first = scenes.Experts(Cpu(seed=0), f32).state_dict()
     moved = {name for name, x in first.items() if not np.array_equal(x, seen["leaky"][-1][name])}
     assert {name.rpartition(".")[0] for name in moved} == {"experts.0", "experts.1", "head", "again"}
 

@@ -36,9 +36,3 @@ def test_a_value_moves_to_the_reward_and_the_targets_estimate(dev, fell):
     for _ in range(25):
         dqn.learn(online, target, opt, seen)
     assert online(seen.before).tolist()[0][1] == pytest.approx(0.5 if fell else 0.5 + dqn.DISCOUNT, abs=0.02)
-
-
-def test_bad_options_are_refused(capsys):
-    with pytest.raises(SystemExit):
-        run("dqn", "--steps", 0)
-    assert "--steps" in capsys.readouterr().err.splitlines()[-1]

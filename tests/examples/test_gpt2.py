@@ -65,7 +65,7 @@ def test_logits_and_greedy_text_are_those_of_transformers(gpt2, dev, folder, pee
     assert_agrees(gpt2, dev, folder, peer, PROMPT, 12)
 
 
-def test_and_so_they_are_on_the_published_weights(gpt2):
+def test_the_published_weights_give_the_logits_and_text_of_transformers(gpt2):
     hub, transformers = need("huggingface_hub"), need("transformers")
     try:  # 350 MB, which only CI downloads unasked
         for name in ("config.json", "tokenizer.json", "model.safetensors"):

@@ -1,11 +1,11 @@
 """What every layer must do, and the edges that PyTorch has no answer for."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
 
+from tests.support import through_pickle
 from tydiff import Cpu, DeviceError, Dim, DtypeError, ShapeError, TapeError, boolean, f16, f32, f64, grad, i64, jvp, nn
 from tydiff.testing import assert_close, gradcheck
 
@@ -109,7 +109,7 @@ def test_an_empty_batch_has_zero_gradients_and_changes_nothing(dev, name):
 
 
 @each_layer
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+@pytest.mark.parametrize("clone", [copy.deepcopy, through_pickle])
 def test_copies_compute_the_same_with_parameters_of_their_own(name, clone):
     dev = Cpu(seed=0)
     layer, x = MAKERS[name](dev), sample(dev)

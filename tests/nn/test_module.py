@@ -1,21 +1,16 @@
 import copy
-import pickle
 from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
+from tests.support import Holder, through_pickle
 from tydiff import CheckpointError, Cpu, Dim, f16, f32, f64, i32, i64, nn, optim, u8
 from tydiff.testing import assert_close
 
 
 class Width(Dim): ...
-
-
-class Holder(nn.Module):
-    def __init__(self, **members):
-        vars(self).update(members)
 
 
 def weight(*values, dev=None):
@@ -111,7 +106,7 @@ def test_a_snapshot_and_the_models_that_loaded_it_do_not_change_each_other(dev):
     assert values(other) == {name: value.tolist() for name, value in snapshot.items()} == before
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+@pytest.mark.parametrize("clone", [copy.deepcopy, through_pickle])
 def test_a_copy_keeps_ties_names_modes_and_what_is_frozen(clone):
     model = tied(Cpu()).eval()
     model.norm.freeze()

@@ -111,7 +111,7 @@ def test_a_cnn_follows_pytorchs(dev, tmp_path):
 
 
 @pytest.mark.parametrize(("native", "leaky", "steps"), [("1", True, 10_000), ("1", False, 1000), ("0", True, 1000)])
-def test_memory_stays_flat_without_the_collector(native, leaky, steps, monkeypatch):
+def test_memory_stays_flat_without_the_collector(native, leaky, steps, monkeypatch, no_collector):
     monkeypatch.setenv("TYDIFF_NATIVE", native)
     dev = Cpu(seed=0)
     model = nn.Linear(dev, 4, 8) >> nn.ReLU() >> nn.Linear(dev, 8, 3, bias=False)
@@ -123,36 +123,29 @@ def test_memory_stays_flat_without_the_collector(native, leaky, steps, monkeypat
             grads.zero()
             opt.step(losses.cross_entropy(model(x.leaky_trace() if leaky else x.trace(grads)), y).backward())
 
-    gc.collect()
-    gc.disable()
+    train(300)
+    before = sys.getallocatedblocks()
+    train(steps)
+    assert sys.getallocatedblocks() - before < 200
+    # Arrays' data is not among those blocks.
+    tracemalloc.start()
     try:
-        train(300)
-        before = sys.getallocatedblocks()
-        train(steps)
-        assert sys.getallocatedblocks() - before < 200
-        # Arrays' data is not among those blocks.
-        tracemalloc.start()
         train(20)
         before = tracemalloc.get_traced_memory()[0]
         train(100)
         assert tracemalloc.get_traced_memory()[0] - before < 4000
     finally:
         tracemalloc.stop()
-        gc.enable()
 
 
-def test_no_layer_makes_a_reference_cycle():
+def test_no_layer_makes_a_reference_cycle(no_collector):
     dev = Cpu(seed=0)
     model, gru = Language(dev), nn.GRU(dev, VOCAB, 3)
     model.rest = [gru, norm := nn.BatchNorm1d(dev, LENGTH) >> nn.Dropout()]
     opt, average, ids = optim.RMSprop(model), optim.MovingAverage(model), dev.sample_indices((2, LENGTH), VOCAB)
     gc.collect()
-    gc.disable()
-    try:
-        for _ in range(2):
-            opt.step(norm(gru(model(ids.leaky_trace()))[0]).square().sum().backward())
-            average.update(model)
-            model(ids)
-        assert gc.collect() == 0
-    finally:
-        gc.enable()
+    for _ in range(2):
+        opt.step(norm(gru(model(ids.leaky_trace()))[0]).square().sum().backward())
+        average.update(model)
+        model(ids)
+    assert gc.collect() == 0

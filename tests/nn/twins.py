@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from tests.ops.values import tensor
 from tests.support import need
-from tydiff import Tensor, boolean, f16, f32, f64, i64
-
-DTYPES = {"float16": f16, "float32": f32, "float64": f64, "int64": i64, "bool": boolean}
+from tydiff import Tensor
 
 
 def normal(*shape, seed=0):
@@ -14,7 +13,7 @@ def normal(*shape, seed=0):
 
 def ours(dev, value):
     """Arrays, also in tuples and dicts, as tensors."""
-    return _mapped(value, lambda array: dev.tensor(array, array.shape, DTYPES[array.dtype.name]))
+    return _mapped(value, lambda array: tensor(dev, array))
 
 
 def theirs(value):

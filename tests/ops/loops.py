@@ -77,10 +77,20 @@ COMBINE = {
 
 def scatter(x, places, updates, op):
     """One update at a time, in the arithmetic of the dtype, except that f16 sums are kept in f32."""
+    return _one_by_one(x, zip(places, updates.flat), op, COMBINE[op])
+
+
+def scatter_slices(x, updates, index, op):
+    """The same along axis 1, a whole slice at a time."""
+    steps = (((slice(None), target), updates[:, position]) for position, target in enumerate(index))
+    return _one_by_one(x, steps, op, (COMBINE | {"max": np.maximum, "min": np.minimum})[op])
+
+
+def _one_by_one(x, steps, op, combine):
     result = x.astype(np.float32 if x.dtype == np.float16 and op in ("add", "sub") else x.dtype)
     with np.errstate(all="ignore"):
-        for place, update in zip(places, updates.flat):
-            result[place] = COMBINE[op](result[place], update)
+        for place, update in steps:
+            result[place] = combine(result[place], update)
         return result.astype(x.dtype)
 
 

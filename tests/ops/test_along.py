@@ -85,12 +85,19 @@ def test_a_row_that_is_not_read_cannot_poison_the_gradient(dev, name, dtype):
 
 
 @each("n", [1, 7, 8, 17, 33, 300])
-def test_rows_of_any_length_match_f64(dev, n):
-    wide, seed = dev.sample_normal((3, n), f64) * 4, np.random.default_rng(n).standard_normal((3, n))
-    for f in (lambda x: x.softmax(), lambda x: x.log_softmax(), lambda x: x.standardize()):
-        narrow = dev.tensor(wide.numpy())
-        assert_near(f(narrow), f(wide).numpy())
-        assert_near(gradient(f, narrow, seed), gradient(f, wide, seed).numpy())
+def test_rows_of_any_length_match_the_formulas(dev, n):
+    rows, seed = np.random.default_rng(n).standard_normal((2, 3, n)) * [[[4]], [[1]]]
+    shares, spread = np.exp(rows) / np.exp(rows).sum(1, keepdims=True), np.sqrt(rows.var(1, keepdims=True) + 1e-5)
+    scores = (rows - rows.mean(1, keepdims=True)) / spread
+    tangential = seed - seed.mean(1, keepdims=True) - scores * (seed * scores).mean(1, keepdims=True)
+    for f, expected, slope in [
+        (lambda x: x.softmax(), shares, shares * (seed - (seed * shares).sum(1, keepdims=True))),
+        (lambda x: x.log_softmax(), np.log(shares), seed - shares * seed.sum(1, keepdims=True)),
+        (lambda x: x.standardize(), scores, tangential / spread),
+    ]:
+        for x in (dev.tensor(rows), dev.tensor(rows, dtype=f64)):
+            assert_near(f(x), expected)
+            assert_near(gradient(f, x, seed), slope)
 
 
 def test_standardize_keeps_its_precision_far_from_zero(dev):

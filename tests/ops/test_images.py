@@ -1,11 +1,9 @@
 """Convolutions, pools and upscaling, against PyTorch, plain loops and finite differences."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
-from tests.support import need
+from tests.support import need, peak_bytes
 from tydiff import Cpu, Dim, DtypeError, ShapeError, boolean, f16, f32, f64, i8, i64, u8
 from tydiff.testing import assert_close, gradcheck
 
@@ -222,6 +220,13 @@ def test_upscale_matches_pytorch(dev, mode, corners):
             )
 
 
+@pytest.mark.parametrize(("n", "scale"), [(2, 41), (2, 47), (2, 55), (2, 61), (3, 41)])
+def test_a_whole_scale_repeats_each_pixel_equally_where_pytorchs_rounding_does_not(dev, n, scale):
+    x = dev.tensor([[range(n)]])
+    for y in (x.upscale2d((1, scale)), x.upscale2d(size=(1, n * scale))):
+        assert y.tolist() == [[[place // scale for place in range(n * scale)]]]
+
+
 def test_nearest_upscaling_takes_any_dtype(dev):
     assert dev.tensor([[[1, 0]]], dtype=boolean).upscale2d(2).tolist() == [[[True, True, False, False]] * 2]
 
@@ -306,12 +311,7 @@ def test_the_patches_of_a_whole_input_are_never_held_at_once(monkeypatch, shape)
     monkeypatch.setenv("TYDIFF_NATIVE", "0")
     dev = Cpu(seed=0)
     x, weight = dev.ones(shape).leaky_trace(), dev.ones((2, 16, 5, 5))
-    tracemalloc.start()
-    try:
-        x.conv2d(weight, padding=2).sum().backward().get(x)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = peak_bytes(lambda: x.conv2d(weight, padding=2).sum().backward().get(x))
     assert peak < 25 * x.numpy().nbytes / 5
 
 

@@ -220,9 +220,7 @@ def test_many_duplicates_give_the_bits_of_a_loop(dev, op, shape):
     if width == 1:
         expected = loops.scatter(base[:, 0], index.tolist(), updates, op)[:, None]
     else:
-        expected, combine = base.copy(), loops.COMBINE | {"max": np.maximum, "min": np.minimum}
-        for place, update in zip(index, updates):
-            expected[place] = combine[op](expected[place], update)
+        expected = loops.scatter_slices(base[None], updates[None], index, op)[0]
     for _ in range(2):
         assert_bits(tensor(dev, base).scatter(tensor(dev, index), tensor(dev, updates), op=op), expected)
 

@@ -1,13 +1,10 @@
-"""ONNX's own cases, built by the `onnx` package at test time."""
-
-import functools
-import importlib
+"""ONNX's own cases for ordering, indexing and cross entropy."""
 
 import numpy as np
 import pytest
 
+from tests.ops.onnx_cases import cases
 from tests.ops.values import Kinds, tensor
-from tests.support import need
 from tydiff import concat, i64, losses
 
 REDUCTIONS = {b"none": "assign", b"add": "add", b"mul": "mul", b"max": "max", b"min": "min"}
@@ -72,25 +69,13 @@ NOT_OFFERED = {
 }
 
 
-@functools.cache
-def cases(operator):
-    """Importing a module builds its cases. `load_model_tests` imports those of every operator, which is slow."""
-    package = need("onnx.backend.test.case.node")
-    importlib.import_module(f"{package.__name__}.{OPERATORS[operator][0]}")
-    return [
-        case
-        for case in package._NodeTestCases
-        if [node.op_type for node in case.model.graph.node] == [operator] and case.name not in NOT_OFFERED
-    ]
-
-
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_the_cases_of(dev, operator):
-    value_of = need("onnx").helper.get_attribute_value
-    assert len(cases(operator)) >= 2
-    for case in cases(operator):
-        attributes = {attribute.name: value_of(attribute) for attribute in case.model.graph.node[0].attribute}
+    module, run = OPERATORS[operator]
+    offered = [(case, attributes) for case, attributes in cases(operator, module) if case.name not in NOT_OFFERED]
+    assert len(offered) >= 2
+    for case, attributes in offered:
         for inputs, outputs in case.data_sets:
-            results = OPERATORS[operator][1](*(tensor(dev, array) for array in inputs), **attributes)
+            results = run(*(tensor(dev, array) for array in inputs), **attributes)
             for got, expected in zip(results, outputs):
                 np.testing.assert_allclose(got.numpy(), expected, case.rtol, case.atol, err_msg=case.name, strict=True)

@@ -1,14 +1,13 @@
-"""ONNX's own cases for convolutions, pools, resizing and einsum, built by the `onnx` package at test time."""
+"""ONNX's own cases for convolutions, pools, resizing and einsum."""
 
 import collections
 import functools
-import importlib
 
 import numpy as np
 import pytest
 
+from tests.ops.onnx_cases import cases
 from tests.ops.values import tensor
-from tests.support import need
 from tydiff import einsum, nn
 
 
@@ -98,15 +97,10 @@ OPERATORS = {
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_the_cases_of(dev, operator):
-    package, value_of = need("onnx.backend.test.case.node"), need("onnx").helper.get_attribute_value
-    importlib.import_module(f"{package.__name__}.{operator.lower()}")
     run, fewest = OPERATORS[operator]
     outcomes = collections.Counter()
-    for case in package._NodeTestCases:
-        node, *others = case.model.graph.node
-        if others or node.op_type != operator:
-            continue
-        (inputs, (expected, *_)), options = case.data_sets[0], {item.name: value_of(item) for item in node.attribute}
+    for case, options in cases(operator, operator.lower()):
+        inputs, (expected, *_) = case.data_sets[0]
         try:
             only(expected.dtype.name != "bfloat16", "bfloat16")
             y = run(*(tensor(dev, array) for array in inputs), **options).numpy()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.ops.values import DTYPES, Batch, Items, assert_bits, awkward, each, gradient, ints, layouts, refusals
+from tests.support import through_pickle
 from tydiff import Cpu, DtypeError, Index, ShapeError, TapeError, boolean, f16, u64
 
 
@@ -73,7 +74,7 @@ def test_repr_shortens_large_data(dev, shape):
 
 def test_tensors_pickle_and_copy_with_their_names(dev):
     index = dev.arange(Items(3)).broadcast(Batch(2), 0)
-    for twin in (pickle.loads(pickle.dumps(index)), copy.copy(index), copy.deepcopy(index)):
+    for twin in (through_pickle(index), copy.copy(index), copy.deepcopy(index)):
         assert (list(map(type, twin.shape)), twin.dtype, twin.device) == ([Batch, Items], Index(Items(3)), dev)
         assert twin.tolist() == index.tolist()
 

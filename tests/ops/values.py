@@ -98,6 +98,31 @@ def layouts(dev, array):
     return tensor(dev, array), strided(dev, array)
 
 
+def table_of(dtype):
+    """A (4, 3) array that holds the dtype's extremes."""
+    kind = numpy_dtype(dtype)
+    data = (np.arange(12) % (2 if kind.kind == "b" else 12)).astype(kind)
+    if kind.kind == "f":
+        data[:4] = -0.0, np.nan, -np.inf, np.finfo(kind).max
+    elif kind.kind != "b":
+        data[:2] = np.iinfo(kind).min, np.iinfo(kind).max
+    return data.reshape(4, 3)
+
+
+def views(dev, dtype):
+    """Tensors that are views of every kind, each beside the array that it should equal."""
+    data = table_of(dtype)
+    x = dev.tensor(data, dtype=dtype)
+    yield x, data
+    yield x.transpose(), data.T
+    yield x[1::2, 1:], data[1::2, 1:]
+    yield x.flip(0), data[::-1]
+    yield x[0].broadcast(2, 0), np.stack([data[0]] * 2)
+    yield x[:0], data[:0]
+    yield x[:, :0], data[:, :0]
+    yield x[0, 1], data[0, 1, ...]
+
+
 def gradients(f, *inputs, seed=None):
     """The gradient in each input of the sum of `f`, weighted by `seed`, from a plain backward pass."""
     traced = [x.leaky_trace() for x in inputs]

@@ -3,11 +3,11 @@
 import copy
 import json
 import math
-import pickle
 
 import numpy as np
 import pytest
 
+from tests.support import bits_by_name, through_pickle
 from tydiff import CheckpointError, Cpu, TapeError, f16, f32, losses, nn, optim
 from tydiff.testing import assert_close
 
@@ -31,32 +31,28 @@ def gradients(model, grads=None):
 def train(model, opt, steps):
     for _ in range(steps):
         opt.step(gradients(model))
-    return bits(model.state_dict())
-
-
-def bits(tensors):
-    return {name: x.numpy().tobytes() for name, x in tensors.items()}
+    return bits_by_name(model.state_dict())
 
 
 def state_of(opt):
     tensors, settings = opt.state_dict()
-    return bits(tensors), settings
+    return bits_by_name(tensors), settings
 
 
 def moved(model, before):
-    return [name for name, value in bits(model.state_dict()).items() if value != before[name]]
+    return [name for name, value in bits_by_name(model.state_dict()).items() if value != before[name]]
 
 
 def test_a_step_skips_what_is_frozen_or_unreached_even_with_decay_and_momentum(dev):
     model = mlp(dev)
     model.idle = nn.Linear(dev, 1, 1)
-    opt, before = optim.AdamW(model, weight_decay=0.5), bits(model.state_dict())
+    opt, before = optim.AdamW(model, weight_decay=0.5), bits_by_name(model.state_dict())
     grads = gradients(model, model.alloc_grads())
     model[0].freeze()
     opt.step(grads)
     assert moved(model, before) == ["2.weight", "2.bias"]
 
-    before = bits(model.state_dict())
+    before = bits_by_name(model.state_dict())
     grads.zero()
     opt.step(grads)
     assert moved(model, before) == []
@@ -113,7 +109,7 @@ def test_a_bad_step_changes_nothing():
         opt.step(Cpu().ones(()))
     with pytest.raises(ValueError, match="the schedule's factor at step 1 must be"):
         opt.step(gradients(model))
-    assert (bits(model.state_dict()), state_of(opt)) == before and opt.steps == 1
+    assert (bits_by_name(model.state_dict()), state_of(opt)) == before and opt.steps == 1
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -136,7 +132,7 @@ def test_resuming_gives_the_same_bits_and_a_snapshot_stays_as_it_was(dev, name, 
 
 
 @pytest.mark.parametrize("name", MAKERS)
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda both: pickle.loads(pickle.dumps(both))])
+@pytest.mark.parametrize("clone", [copy.deepcopy, through_pickle])
 def test_a_model_and_its_optimizer_copy_together(name, clone):
     model = mlp(Cpu())
     opt = MAKERS[name](model)
@@ -211,4 +207,4 @@ def test_an_f16_average_keeps_small_updates_and_resumes_with_the_same_bits(dev):
         average.update(model)
         resumed.load_state_dict(average.state_dict()) if step <= 20 else resumed.update(model)
     assert_close(average.model.bias, [2 - 0.9999**40], rtol=0, atol=5e-4)
-    assert bits(resumed.state_dict()) == bits(average.state_dict())
+    assert bits_by_name(resumed.state_dict()) == bits_by_name(average.state_dict())

@@ -1,1 +1,1 @@
-"""Each kernel against a plain loop or its NumPy twin: on the stand-in, and on a GPU if there is one."""
+"""Each kernel against a plain loop or a formula in NumPy: on the stand-in, and on a GPU if there is one."""

@@ -4,7 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from ..values import DTYPES, FLOATS, assert_near, assert_same_bits, awkward, normal, run
+from tests.support import assert_same_bits
+
+from ..values import DTYPES, FLOATS, assert_near, awkward, normal, run
 
 COUNT = 20_000
 

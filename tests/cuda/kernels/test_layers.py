@@ -1,27 +1,18 @@
-"""Against the defaults that are written in primitives, run by NumPy in f64."""
-
 import numpy as np
 import pytest
 
-from tydiff.devices.cpu.kernels import NumpyKernels
 from tydiff.devices.cuda.basics import BAND, PIECE
 from tydiff.devices.fused.basics import wide
-from tydiff.devices.fused.optimizers import AdamStep, RmspropStep, SgdStep
 
-from ..values import FLOATS, assert_near, assert_same_bits, normal, run
+from ..values import FLOATS, assert_near, normal, run
+from . import formulas
 
-NUMPY = NumpyKernels()
 # Teams of 1, 2, 16, 32, 64, 256 and 512 threads, and last blocks that are not full.
 SHAPES = [(1, 1), (300, 3), (5, 9), (19, 50), (3, 512), (5, 513), (2, 4000), (2, 9001), (0, 4)]
 
 
-def exact(kernel, *operands, **options):
-    operands = [x.astype("float64") if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x for x in operands]
-    return getattr(NUMPY, kernel)(*operands, **options)
-
-
 def check(k, kernel, dtype, *operands, room=1, **options):
-    got, expected = run(k, kernel, *operands, **options), exact(kernel, *operands, **options)
+    got, expected = run(k, kernel, *operands, **options), formulas.exact(kernel, *operands, **options)
     for ours, theirs in zip(*((part if isinstance(part, tuple) else (part,)) for part in (got, expected)), strict=True):
         if theirs is None:
             assert ours is None
@@ -90,33 +81,3 @@ def test_sum(k, dtype, axes):
     for shape in [(2, BAND, 3), (2, BAND + 1, 3), (BAND**2 + 1, 1, 2), (2, 2, PIECE + 1), (0, 2, 3)]:
         for keepdims in (False, True):
             check(k, "sum", dtype, normal(shape, dtype), axes=axes, keepdims=keepdims, room=4)
-
-
-STEPS = [
-    ("sgd", SgdStep(0.1, 0, 0, 0, False, False), [False]),
-    ("sgd", SgdStep(0.1, 0.9, 0.2, 0.3, False, True), [True]),
-    ("sgd", SgdStep(0.1, 0.9, 0, 0.3, True, False), [True]),
-    ("adam", AdamStep(0.1, 0.9, 0.99, 0.01, 0.3, False, False, 1), [True, True, False]),
-    ("adam", AdamStep(0.1, 0.8, 0.5, 0.01, 0.3, True, True, 7), [True, True, True]),
-    ("rmsprop", RmspropStep(0.1, 0.9, 0.01, 0, 0, False), [True, False, False]),
-    ("rmsprop", RmspropStep(0.1, 0.9, 0.01, 0.3, 0.8, True), [True, True, True]),
-]
-
-
-@pytest.mark.parametrize("reuse", [False, True])
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("kernel", "step", "kept"), STEPS)
-def test_optimizer_steps(k, kernel, step, kept, dtype, reuse):
-    p, g = normal((37, 30), dtype), normal((30, 37), dtype, 1)
-    # The first state is the largest, since RMSprop's power must pass the square of its mean.
-    state = [np.abs(normal(p.shape, wide(p.dtype), i)) / 9 + (i == 0) if on else None for i, on in enumerate(kept)]
-    expected, *expected_state = exact(kernel, p, g.T, *state, step=step, reuse=False)
-    old, *on_device = (None if x is None else k.from_host(x.copy()) for x in (p, *state))
-    new, *new_state = getattr(k, kernel)(old, k.transpose(k.from_host(g)), *on_device, step=step, reuse=reuse)
-    assert_near(k.to_host(new), expected, dtype)
-    for got, wanted in zip(new_state, expected_state, strict=True):
-        assert (got is None) == (wanted is None)
-        if got is not None:
-            assert_near(k.to_host(got), wanted, wide(p.dtype))
-    if not reuse:
-        assert_same_bits(k.to_host(old), p)

@@ -1,24 +1,18 @@
 import numpy as np
 import pytest
 
+from tests.ops import loops
+from tests.support import assert_same_bits
 from tydiff.devices.cuda.gpu import WARP
 from tydiff.devices.cuda.ordering import HELD, STRETCH, TILE
 
 from ..values import DTYPES, awkward, run
 
 
-def rank_of(value):
-    return (1, 0) if value != value else (0, value)
-
-
-def order_of(values, descending, key=rank_of):
-    return sorted(range(len(values)), key=lambda i: key(values[i]), reverse=descending)  # stable either way
-
-
 def check_top(k, x, count, largest):
     got = run(k, "top_indices", x, k=count, largest=largest)
     assert got.dtype == np.int64
-    assert got.tolist() == [order_of(row, largest)[:count] for row in x.tolist()]
+    assert got.tolist() == [loops.order(row, largest)[:count] for row in x.tolist()]
 
 
 @pytest.mark.parametrize("descending", [False, True])
@@ -26,7 +20,9 @@ def check_top(k, x, count, largest):
 def test_argsort_is_stable_in_every_dtype(k, dtype, descending):
     for shape in [(5, 3), (3, 300), (2, TILE + 1)]:
         x = awkward(shape, dtype)
-        assert run(k, "argsort", x, descending=descending).tolist() == [order_of(row, descending) for row in x.tolist()]
+        assert run(k, "argsort", x, descending=descending).tolist() == [
+            loops.order(row, descending) for row in x.tolist()
+        ]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +64,7 @@ def test_top_k_of_equal_rising_and_falling_rows(k, count):
 def test_views_and_empty_axes(k):
     x = awkward((4, 40, 3), "float32")
     view = k.window(k.permute(k.from_host(x), axes=(2, 0, 1)), key=(slice(None), slice(None), slice(None, None, -1)))
-    expected = [[order_of(row, True)[:2] for row in rows] for rows in x.transpose(2, 0, 1)[..., ::-1].tolist()]
+    expected = [[loops.order(row, True)[:2] for row in rows] for rows in x.transpose(2, 0, 1)[..., ::-1].tolist()]
     assert k.to_host(k.top_indices(view, k=2, largest=True)).tolist() == expected
     assert k.top_indices(view, k=0, largest=True).shape == (3, 4, 0)
     for shape in [(0,), (0, 3), (3, 0)]:
@@ -80,7 +76,7 @@ def test_views_and_empty_axes(k):
 def test_lexsort(k, dtype, descending):
     for count, width in [(0, 2), (1, 2), (3, 0), (2, 1), (64, 2), (301, 4)]:
         rows = np.random.default_rng(0).choice(awkward(5, dtype), (count, width))
-        expected = order_of(rows.tolist(), descending, lambda row: [rank_of(value) for value in row])
+        expected = loops.order(rows.tolist(), descending, lambda row: [loops.rank(value) for value in row])
         assert run(k, "lexsort", rows, descending=descending).tolist() == expected
 
 
@@ -89,9 +85,6 @@ def test_lexsort(k, dtype, descending):
 def test_unique(k, dtype, signed_zeros):
     for shape in [(0, 1), (200, 1), (TILE + 9, 1), (200, 2), (3, 0)]:
         rows = np.random.default_rng(0).choice(awkward(40, dtype), shape)
-        names = [repr(row if signed_zeros else [value + 0 for value in row]) for row in rows.tolist()]
-        distinct = list(dict.fromkeys(names))
-        firsts, inverse, counts = run(k, "unique", rows, signed_zeros=signed_zeros, details=True)
-        assert firsts.tolist() == [names.index(name) for name in distinct]
-        assert inverse.tolist() == [distinct.index(name) for name in names]
-        assert counts.tolist() == [names.count(name) for name in distinct]
+        found = run(k, "unique", rows, signed_zeros=signed_zeros, details=True)
+        for got, expected in zip(found, loops.unique(rows.tolist(), signed_zeros), strict=True):
+            assert_same_bits(got, expected)

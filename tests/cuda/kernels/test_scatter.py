@@ -3,37 +3,22 @@ import math
 import numpy as np
 import pytest
 
+from tests.ops import loops
+from tests.support import assert_same_bits
 from tydiff.devices.cuda.ordering import TILE
 
-from ..values import DTYPES, FLOATS, assert_near, assert_same_bits, awkward, normal, run
+from ..values import DTYPES, FLOATS, assert_near, awkward, normal, run
 
-STEPS = {
-    "assign": lambda a, b: b,
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.true_divide,
-    "max": np.maximum,
-    "min": np.minimum,
-}
 CASES = [
     (dtype, op)
     for dtype in DTYPES
-    for op in STEPS
+    for op in loops.COMBINE
     if (op != "div" or dtype in FLOATS) and (op, dtype) != ("sub", "bool")
 ]
 
 
 def indices(n, shape):
     return np.random.default_rng(1).integers(n, size=shape)
-
-
-def one_by_one(x, updates, index, op):
-    out = x.astype("float32" if x.dtype == "float16" and op in ("add", "sub") else x.dtype)
-    with np.errstate(all="ignore"):
-        for position, target in enumerate(index):
-            out[:, target] = STEPS[op](out[:, target], updates[:, position])
-        return out.astype(x.dtype)
 
 
 def without_denormals(x):
@@ -47,7 +32,10 @@ def test_every_op_applies_duplicates_one_by_one(k, dtype, op):
         x, updates, index = awkward((2, n, 3), dtype), awkward((2, count, 3), dtype, 1), indices(n, count)
         if op in ("add", "sub", "mul", "div"):
             x, updates = without_denormals(x), without_denormals(updates)
-        got, expected = run(k, "scatter", x, updates, index, axes=range(1, 2), op=op), one_by_one(x, updates, index, op)
+        got, expected = (
+            run(k, "scatter", x, updates, index, axes=range(1, 2), op=op),
+            loops.scatter_slices(x, updates, index, op),
+        )
         assert got.dtype == dtype
         np.testing.assert_array_equal(without_denormals(got), without_denormals(expected))
 
@@ -58,7 +46,7 @@ def test_long_sums_have_the_bits_of_a_loop(k, dtype, n, count):
     x, updates, index = normal((1, n, 2), dtype), normal((1, count, 2), dtype, 1), indices(n, count)
     index[-1] = n - 1
     assert_same_bits(
-        run(k, "scatter", x, updates, index, axes=range(1, 2), op="add"), one_by_one(x, updates, index, "add")
+        run(k, "scatter", x, updates, index, axes=range(1, 2), op="add"), loops.scatter_slices(x, updates, index, "add")
     )
 
 
@@ -68,7 +56,7 @@ def test_merged_axes_views_and_an_index_of_any_rank(k):
     ones = k.broadcast(k.full(shape=(), value=1, dtype=x.dtype), shape=(2, 6, 4, 5))
     transposed = k.transpose(k.from_host(index))
     got = k.to_host(k.scatter(view, ones, transposed, axes=range(1, 3), op="sub"))
-    assert_same_bits(got, one_by_one(flat, np.ones((2, 24, 5)), index.ravel(), "sub").reshape(2, 3, 4, 5))
+    assert_same_bits(got, loops.scatter_slices(flat, np.ones((2, 24, 5)), index.ravel(), "sub").reshape(2, 3, 4, 5))
     assert_same_bits(k.to_host(k.take(view, transposed, axes=range(1, 3))), flat[:, index.T])
     assert_same_bits(k.to_host(k.take(view, k.from_host(np.array(2)), axes=range(1, 2))), x.transpose()[:, 2])
 
@@ -87,7 +75,7 @@ def test_adding_in_place(k, kernel, dtype):
     x, updates, index = normal((2, 9, 3), dtype), normal((2, 5, 3), dtype, 1), np.array([8, 0, 3, 4, 1])
     buffer = k.from_host(x.copy())
     getattr(k, kernel)(buffer, k.from_host(updates), k.from_host(index), axes=range(1, 2))
-    assert_same_bits(k.to_host(buffer), one_by_one(x, updates, index, "add"))
+    assert_same_bits(k.to_host(buffer), loops.scatter_slices(x, updates, index, "add"))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

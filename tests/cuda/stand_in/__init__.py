@@ -5,7 +5,6 @@ streams or of memory ordering.
 """
 
 import contextlib
-import shutil
 import sys
 from types import ModuleType
 
@@ -14,9 +13,10 @@ import pytest
 from . import arrays, launch
 from . import machine as _cuda
 from .arrays import Refused
+from .build import HAS_COMPILER
 from .machine import machine
 
-__all__ = ["MODULES", "Refused", "device", "installed", "machine"]
+__all__ = ["HAS_COMPILER", "MODULES", "Refused", "device", "installed", "machine"]
 
 
 def _named(*members):
@@ -41,13 +41,12 @@ _members = arrays.UFUNCS | _named(arrays.ndarray, launch.RawKernel, _cuda.get_de
 _cupy = _module("cupy", __version__="14.2.0", cuda=_cuda_module, **_members)
 
 MODULES = {module.__name__: module for module in (_cupy, _cuda_module, _runtime, _driver)}
-_HAS_COMPILER = shutil.which("g++") is not None
 
 
 @contextlib.contextmanager
 def installed(seed=0):
     """Makes `import cupy` give the stand-in, on a fresh machine of two GPUs. The seed picks the threads' order."""
-    if not _HAS_COMPILER:
+    if not HAS_COMPILER:
         pytest.skip("the stand-in for CuPy needs g++ to build the kernels")
     before = {name: sys.modules[name] for name in MODULES if name in sys.modules}
     machine.reset(seed or 0)

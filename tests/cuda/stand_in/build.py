@@ -7,9 +7,11 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
+HAS_COMPILER = shutil.which("g++") is not None
 SHIM = Path(__file__).with_name("shim")
 CACHE = Path(__file__).parents[3] / "build" / "cuda-shim"
 
