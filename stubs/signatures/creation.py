@@ -17,6 +17,8 @@ METHODS = [
         for data, shape in _LISTS.items()
     ),
     *rows("""
+# Only data of type Any gets here. mypy finds that several overloads match, and takes this rather than erase the type.
+tensor(self, data: Never, shape: None = None, dtype: type[P] = f32) -> Tensor[tuple[Unknown, ...], P, Self, NoneTape]
 tensor(self, data: Data, shape: Sizes, dtype: type[P] = f32) -> Tensor[Sizes, P, Self, NoneTape]
 zeros(self, shape: Sizes, dtype: type[P] = f32) -> Tensor[Sizes, P, Self, NoneTape]
 ones(self, shape: Sizes, dtype: type[P] = f32) -> Tensor[Sizes, P, Self, NoneTape]

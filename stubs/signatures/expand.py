@@ -64,12 +64,16 @@ def _default_dtype(row: str) -> Iterator[str]:
         return
     before, after = row[: found.start()], row[found.end() :]
     yield before + re.sub(rf"\b{found[1]}\b", "f32", after)
-    yield f"{before}, dtype: type[{found[1]}]{' = ...' if '=' in before else ''}{after}"
+    if "=" in before:
+        yield f"{before}, *, dtype: type[{found[1]}]{after}"
+    yield f"{before.replace(' = None', '')}, dtype: type[{found[1]}]{after}"
 
 
 def _sizes(row: str) -> Iterator[str]:
     """One variable for each dim, so that a checker types a bare size here as it does in any other argument."""
     if "Sizes" in row:
+        # An array's shape would match the next overload too, and leave its variables unsolved.
+        yield row.replace(": Sizes", ": AnyRank").replace("<Sizes", "<Any, ...").replace("Sizes", "tuple[Unknown, ...]")
         for rank in (2, 1, 3, 4, 5, 6, 0):
             dims = listed(f"K{place + 1}" for place in range(rank))
             yield row.replace("<Sizes", f"<{dims}").replace("Sizes", f"tuple[{dims or '()'}]")

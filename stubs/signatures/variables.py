@@ -1,6 +1,6 @@
 """The type variables and helper types that rows may use. The stubs get those they need, with a leading underscore."""
 
-_FREE = ["A", "B", "C", "G", "H", "J", "M", "N", "In", "Out", "E2", "E3", "U", "V", "W", "X", "Y"]
+_FREE = ["A", "B", "C", "G", "H", "J", "M", "N", "In", "Out", "E2", "U", "V", "W", "X", "Y"]
 
 #: `Literal[0] | int` makes mypy keep a bare 3 as Literal[3], so these are for dims that are passed as arguments.
 _GIVEN = ["K", "K1", "K2", "K3", "K4", "K5", "K6"]
@@ -39,6 +39,8 @@ ALIASES = {
     "AnyAxis": "int | type[Dim]",
     # No shape has this type. Beside `S2` in a union, it makes mypy keep the literal sizes of a shape of any rank.
     "KeepLiterals": 'tuple[Literal["sizes"], ...]',
+    # Of all shapes, only NumPy's `tuple[Any, ...]` passes for this one. mypy quotes it when no overload matches.
+    "AnyRank": f'tuple[Literal["dims that fit where the result goes"]{", Never" * 6}]',
     "Pair": "int | tuple[int, int]",
     "Whole": "slice[None, None, None]",
     "Part": "slice[Int | None, Int | None, Int | None]",

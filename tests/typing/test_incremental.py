@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from tests.support import need
+
 from .checkers import ROOT, findings, run_module
 
 DIMS = """\
@@ -78,7 +80,8 @@ def test_the_daemon_follows_edits(with_plugin, tmp_path):
         daemon("stop")
 
 
-def test_the_cache_knows_the_rules(with_plugin, tmp_path, monkeypatch):
+def test_the_cache_knows_the_rules(tmp_path, monkeypatch):
+    need("mypy")
     from mypy.options import Options
     from mypy.plugin import ReportConfigContext
 
@@ -92,9 +95,11 @@ def test_the_cache_knows_the_rules(with_plugin, tmp_path, monkeypatch):
     monkeypatch.setattr(hooks, "_PACKAGE", tmp_path)
     before = digest()
     assert digest() == before
-    with (tmp_path / "shape_rules" / "movement.py").open("a") as rules:
-        rules.write("# changed")
-    assert digest() != before
+    for folder in ("shape_rules", "mypy/rules"):
+        with (tmp_path / folder / "movement.py").open("a") as rules:
+            rules.write("# changed")
+        assert digest() != before
+        before = digest()
 
 
 @pytest.mark.parametrize("module", ["calls.OpCall._run", "history.History.current"])

@@ -1,7 +1,7 @@
 """The programs in programs/ assert exact types, and mark each mistake with `# wrong`. All their other lines run.
 
-Those named plugin_* need the plugin. The others hold for mypy with it and without it, and but for ordinary.py, which
-is about what the plugin must let through, for pyright.
+Those named plugin_* need the plugin. The others hold for mypy with it and without it, and for pyright, but for
+ordinary.py, which is about what the plugin must let through, and residuals.py, which has bare sizes in its types.
 """
 
 import re
@@ -17,7 +17,7 @@ from .checkers import HERE, pyright
 
 PROGRAMS = {path.name: path.read_text().splitlines() for path in sorted((HERE / "programs").glob("*.py"))}
 PORTABLE = [name for name in PROGRAMS if not name.startswith("plugin_")]
-FOR_PYRIGHT = [name for name in PORTABLE if name != "ordinary.py"]
+FOR_PYRIGHT = [name for name in PORTABLE if name not in ("ordinary.py", "residuals.py")]
 MARK = "  # wrong: "
 
 
@@ -64,11 +64,34 @@ def test_the_plugin_words_the_mistakes_of_ops_itself(by_plugin):
     assert [text for text in texts if not re.fullmatch(r"error: \w+: .*; .*  \[tensor\]", text)] == []
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_the_other_lines_run(name, tmp_path, monkeypatch):
-    program = tmp_path / name
-    program.write_text("\n".join(re.sub(r"\S.*", "pass", line) if MARK in line else line for line in PROGRAMS[name]))
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a program without its marked lines, and gives its globals."""
+
+    def run(name):
+        lines = (re.sub(r"\S.*", "pass", line) if MARK in line else line for line in PROGRAMS[name])
+        (tmp_path / name).write_text("\n".join(lines))
+        return runpy.run_path(str(tmp_path / name))
+
     monkeypatch.syspath_prepend(HERE / "programs")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    runpy.run_path(str(program))
+    yield run
     sys.modules.pop("operands", None)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_other_lines_run(name, run):
+    run(name)
+
+
+def test_the_words_are_those_of_the_run_time(by_plugin, run):
+    name = "plugin_words.py"
+    scope = run(name)
+    for number, line in enumerate(PROGRAMS[name], 1):
+        code, marked, note = line.partition(MARK)
+        if note.startswith("says "):
+            assert note.removeprefix("says ") in by_plugin[name, number][0], code
+        elif marked:
+            with pytest.raises((TypeError, ValueError)) as raised:
+                eval(code, scope)
+            assert by_plugin[name, number] == [f"error: {raised.value}  [tensor]"], code

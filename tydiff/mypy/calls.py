@@ -9,19 +9,22 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from mypy.errors import ErrorInfo
 from mypy.nodes import Expression, LambdaExpr
+from mypy.operators import reverse_op_methods
 from mypy.types import (
     AnyType,
     FunctionLike,
     Instance,
+    LiteralType,
     ProperType,
     TupleType,
     Type,
     TypeVarType,
+    UnionType,
     get_proper_type,
 )
 
@@ -41,20 +44,42 @@ from .tensors import (
     as_tensor,
     forgotten,
     instances,
+    is_built_in,
     is_spoiled,
     mentions,
     rewrite,
     spoiled,
     with_shape,
 )
-from .values import Arguments
+from .values import SCALARS, Arguments, is_wide
 
 #: Takes the receiver, if there is one, and the arguments, as `Arguments` reads them.
 Rule: TypeAlias = Callable[..., Result]
 
+_MISTAKES = (ShapeError, DtypeError, DeviceError, TapeError, IndexError)
+
+#: The way out for a keyword that a user brings from PyTorch or NumPy.
+_KEYWORDS = {
+    "dim": "it is called `axis`",
+    **dict.fromkeys(("keepdim", "keepdims"), "the axis always goes, so bring it back with broadcast_like(x, axis)"),
+}
+
 signature = functools.lru_cache(maxsize=512)(inspect.signature)
 
-MISTAKES = (ShapeError, DtypeError, DeviceError, TapeError, IndexError)
+
+def bind(function: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
+    """A call's arguments by the names of the parameters. A call that doesn't fit them is left to the signatures."""
+    try:
+        return signature(function).bind(*args, **keywords).arguments
+    except TypeError as error:
+        raise Undecided(str(error) if str(error).startswith("missing") else "") from None
+
+
+def op_name(method: str) -> str:
+    """What the run time's errors call a method."""
+    name = method.strip("_")
+    name = name[1:] if method in reverse_op_methods.values() and method.startswith("__r") else name
+    return "div" if name == "truediv" else name
 
 
 class Mistake(Exception):
@@ -71,8 +96,8 @@ class Call:
     def __init__(self, history: History) -> None:
         self.history = history
         self.site = site = history.site
-        owner, self.sources = site.operands()
-        self.receiver = site.receiver and history.current(owner, site.receiver)
+        self.owner, self.sources = site.operands()
+        self.receiver = site.receiver and history.current(self.owner, site.receiver)
         self.inferred = [Outcome(UNKNOWN, []) if isinstance(arg, LambdaExpr) else site.infer(arg) for arg in site.args]
         self.types = [history.current(source, arg.type) for source, arg in zip(self.sources, self.inferred)]
         #: Which operands the declared signatures get by their types. A literal or a lambda needs their context.
@@ -108,8 +133,7 @@ class Call:
 
     def spoiled_result(self) -> ProperType:
         """A type for the result of a mistake that causes no further error."""
-        with self.site.checker.msg.filter_errors():
-            callee = get_proper_type(self.site.callee(self.site.receiver))
+        callee = self.site.quiet_callee()
         declared = callee.items[0].ret_type if isinstance(callee, FunctionLike) else UNKNOWN
         return _without_variables(declared)
 
@@ -124,6 +148,8 @@ def _without_variables(type_: Type) -> ProperType:
 
 
 class OpCall(Call):
+    """A call that has a rule."""
+
     def __init__(self, history: History, rule: Rule) -> None:
         super().__init__(history)
         self.rule = rule
@@ -131,7 +157,7 @@ class OpCall(Call):
     def check(self) -> ProperType | None:
         """The result's type, or None to leave the call to mypy."""
         site = self.site
-        if site.is_binary and not _is_operand(self.types[0]):
+        if site.is_binary and not _is_operand(site.name, self.types[0]):
             return None
         if any(arg.errors for arg in self.inferred) and self.declared().errors:
             # An error inside an argument would fail every overload.
@@ -151,8 +177,11 @@ class OpCall(Call):
         return deliver(self.history, declared, merge(declared, result, Writer(site.instance)))
 
     def _may_be_reflected(self) -> bool:
-        other = self.types[0] if self.site.name == "__rshift__" and self.site.is_binary else None
-        return isinstance(other, Instance) and other.type.has_readable_member("__rrshift__")
+        """Whether the other side's own method may take the call. At run time a tensor never defers to it."""
+        reflection = reverse_op_methods.get(self.site.name)
+        if not (reflection and self.site.is_binary and isinstance(other := self.types[0], Instance)):
+            return False
+        return other.type.has_readable_member(reflection) and (self._op == ">>" or is_wide(other.type))
 
     def _after_mistake(self) -> ProperType:
         if self._op == ">>":
@@ -176,9 +205,12 @@ class OpCall(Call):
             if not outcome.errors:
                 return outcome.type, result
             failures.append(outcome)
+        for name in self.site.names:
+            if name in _KEYWORDS and any(f'keyword argument "{name}"' in error.message for error in failures[0].errors):
+                raise Mistake(f"{self._op}: takes no `{name}`; {_KEYWORDS[name]}")
         try:
             self._run(Reader(strict=True, spread=1))
-        except MISTAKES as error:
+        except _MISTAKES as error:
             raise Mistake(_with_hint(str(error))) from None
         except Undecided as undecided:
             if str(undecided):
@@ -199,16 +231,16 @@ class OpCall(Call):
         name = self.site.name
         if name == "__call__" and isinstance(self.receiver, Instance):
             return self.receiver.type.name
-        return ">>" if name.endswith("rshift__") else name.strip("_")
+        return ">>" if name.endswith("rshift__") else op_name(name)
 
     def _loosely(self, in_full: bool = False) -> Outcome:
         """The outcome without the dims that the rule has compared, or for a chain `in_full` without any fit."""
         if self._op != ">>" or not self.receiver:
             return self.declared(_without_shapes, in_context=False)
-        left, right = (self.receiver, self.types[0])[:: -1 if self.site.name == "__rrshift__" else 1]
-        pair = left, _taking_any(right, ("In", "D", "E") if in_full else ("In",))
-        receiver, other = pair[:: -1 if self.site.name == "__rrshift__" else 1]
-        return self.site.declared(receiver, [other], in_context=False)
+        loose = ("In", "D", "E") if in_full else ("In",)
+        if self.site.name == "__rrshift__":
+            return self.site.declared(_taking_any(self.receiver, loose), [self.types[0]], in_context=False)
+        return self.site.declared(self.receiver, [_taking_any(self.types[0], loose)], in_context=False)
 
     def _tapes(self) -> list[ProperType]:
         tensors = [as_tensor(instance) for type_ in self.operands for instance in instances(type_)]
@@ -219,7 +251,7 @@ class OpCall(Call):
         reader = Reader()
         try:
             result = self._run(reader)
-        except MISTAKES as error:
+        except _MISTAKES as error:
             readers = [Reader(spread=spread, varied=self.history.module.varied) for spread in (1, 0, 2, 3, 4, 5)]
             messages = list(map(self._message, readers if reader.met_variadic else readers[:1]))
             if all(messages):
@@ -230,7 +262,7 @@ class OpCall(Call):
         if reader.met_variadic and result is not None:
             try:
                 written = [self._written(each) for each in (result, self._run(Reader(spread=5)))]
-            except MISTAKES:
+            except _MISTAKES:
                 raise Undecided from None
             if written[0] != written[1]:
                 raise Undecided
@@ -244,7 +276,7 @@ class OpCall(Call):
     def _message(self, reader: Reader) -> str:
         try:
             self._run(reader)
-        except MISTAKES as error:
+        except _MISTAKES as error:
             return str(error)
         return ""
 
@@ -254,22 +286,21 @@ class OpCall(Call):
         positional = [value for value, name in zip(values, self.site.names) if name is None]
         keywords = {name: value for value, name in zip(values, self.site.names) if name is not None}
         if self.receiver:
-            positional.insert(0, arguments.value(None, self.receiver))
-        try:
-            signature(self.rule).bind(*positional, **keywords)
-        except TypeError:
-            raise Undecided from None
+            positional.insert(0, arguments.value(self.owner, self.receiver))
+        bind(self.rule, positional, keywords)
         return self.rule(*positional, **keywords)
 
 
-def _is_operand(type_: ProperType) -> bool:
-    """Whether an operator's other side is one that tydiff answers for. Anything else may have a reflected method."""
-    return (
-        isinstance(type_, AnyType)
-        or any(as_base(type_, name) for name in (TENSOR, ARRAY, "builtins.int", "builtins.float"))
-        or mentions(type_, MODULE)
-        or (not isinstance(type_, Instance) and not mentions(type_, "builtins.object"))
-    )
+def _is_operand(method: str, type_: ProperType) -> bool:
+    """Whether to answer for an operator. mypy splits a union itself, and `==` with an unrelated object is False."""
+    if isinstance(type_, UnionType):
+        return mentions(type_, MODULE) or not mentions(type_, "builtins.object")
+    if method not in ("__eq__", "__ne__") or isinstance(type_, AnyType | TupleType):
+        return True
+    if isinstance(type_, TypeVarType):
+        return _is_operand(method, get_proper_type(type_.upper_bound))
+    kind = type_.fallback if isinstance(type_, LiteralType) else type_
+    return any(as_base(kind, name) for name in (TENSOR, ARRAY, "builtins.list", *SCALARS))
 
 
 def _without_sizes(type_: Type) -> Type:
@@ -285,7 +316,7 @@ def _taking_any(layer: ProperType, parameters: Sequence[str]) -> ProperType:
     """A layer as the most general built-in class that has an `In`, with Any for some of its parameters."""
     for base in reversed(layer.type.mro) if isinstance(layer, Instance) else ():
         names = [variable.name for variable in base.defn.type_vars]
-        is_kind = "In" in names and base.module_name.startswith("tydiff.nn.") and not base.name.startswith("_")
+        is_kind = "In" in names and is_built_in(base) and not base.name.startswith("_")
         if is_kind and (kind := as_base(layer, base.fullname)):
             return kind.copy_modified(args=[UNKNOWN if n in parameters else arg for n, arg in zip(names, kind.args)])
     return layer

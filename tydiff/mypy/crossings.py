@@ -13,7 +13,7 @@ from ..shapes import name_of, show
 from .calls import Call
 from .dims import ADD, MUL, SIZE, Reader, Writer, is_a, is_lenient
 from .results import deliver, is_same_formula
-from .symbols import computed, is_equal, is_known
+from .symbols import is_equal, is_known
 from .tensors import TENSOR, as_tensor, dims_of, is_spoiled, mentions, rewrite, spoiled, with_dims
 
 
@@ -26,8 +26,7 @@ class Crossing(Call):
         is_rebound = any(as_tensor(now) and now != seen.type for now, seen in zip(self.types, self.inferred))
         if not (is_after_mistake or is_computed or is_rebound):
             return None
-        with site.checker.msg.filter_errors():
-            callee = get_proper_type(site.callee(site.receiver))
+        callee = site.quiet_callee()
         pairs = list(self._pairs(callee)) if isinstance(callee, CallableType) else []
         own = {variable.id for variable in callee.variables} if isinstance(callee, CallableType) else set()
         bound = _bind(pairs, own)
@@ -85,7 +84,7 @@ class Crossing(Call):
             if is_a(get_proper_type(ours), SIZE) and isinstance(get_proper_type(theirs), Instance)
             if name_of(dim := reader.dim(theirs)) and not is_known(dim) and not is_equal(reader.dim(ours), dim)
         }
-        unknown = Writer(self.site.instance).dim(computed(None))
+        unknown = Writer(self.site.instance).unknown
         return rewrite(
             result, lambda t: rewrite(t, lambda d: unknown if d in moved else None) if is_a(t, TENSOR) else None
         )

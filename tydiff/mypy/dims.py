@@ -82,7 +82,7 @@ class Reader:
         return self._name(info.name, info.fullname, type_, sizes[0] if sizes else None)
 
     def _name(self, name: str, key: str, type_: Type, size: object) -> Symbol:
-        variable = Polynomial((((Variable(name, key, type_),), 1),))
+        variable = Polynomial.variable(Variable(name, key, type_))
         return named(name, key)(Polynomial.constant(size) if type(size) is int else variable, type_, self.strict)
 
     def shape(self, type_: Type) -> Shape | None:
@@ -104,11 +104,11 @@ class Reader:
 
     def _axes(self, name: str, part: Type) -> Shape:
         self.met_variadic = True
-        axes = [Axis(None, part, self.strict, not self.strict) for _ in range(self.spread)]
+        axes = [Axis(None, part, strict=self.strict, lenient=not self.strict) for _ in range(self.spread)]
         for place, axis in enumerate(axes):
             axis.name, axis.place, axis.count = name, place, self.spread
             if self.strict:
-                axis.polynomial = Polynomial((((Variable(f"*{name}", str(place), part),), 1),))
+                axis.polynomial = Polynomial.variable(Variable(f"*{name}", str(place), part))
         return tuple(axes)
 
 
@@ -131,6 +131,11 @@ class Writer:
     @functools.cached_property
     def _int(self) -> Instance:
         return self._instance("builtins.int")
+
+    @property
+    def unknown(self) -> Type:
+        """A computed dim of which nothing is known."""
+        return self._instance(SIZE, self._int)
 
     def dim(self, dim: int) -> Type:
         if isinstance(dim, Axis):

@@ -38,8 +38,9 @@ class Module:
 
     def __init__(self, tree: MypyFile) -> None:
         self.tree = tree
-        #: The plugin's type for an expression that is assigned to a rebound variable, which mypy isn't told.
+        #: The plugin's own type for a result, where mypy may have been given a looser one.
         self.precise: dict[Expression, Type] = {}
+        #: `Site.bound` for the calls on tensors.
         self.tensor_methods: dict[tuple[str, Type], Type] = {}
         self._flows: dict[FuncDef | MypyFile, Flow] = {}
         self._visit: object = None
@@ -74,6 +75,8 @@ def made_dim(call: nodes.CallExpr) -> nodes.TypeInfo | None:
 
 
 class History:
+    """One call, and the statements around it."""
+
     def __init__(self, site: Site, module: Module) -> None:
         self.site, self.module = site, module
         if is_a(site.receiver, TENSOR):
@@ -90,6 +93,17 @@ class History:
             if assignment and assignment.source and not assignment.source.path:
                 return assignment.source.expression
         return expression
+
+    def links(self, expression: Expression | None) -> list[nodes.TypeInfo | None]:
+        """The classes of the layers in `a >> b >> c`, with None for a part that may itself be a chain."""
+        expression = expression and self.definition(expression)
+        if isinstance(expression, nodes.OpExpr) and expression.op == ">>":
+            return self.links(expression.left) + self.links(expression.right)
+        layer = self.site.type_of(expression) if expression else None
+        if not isinstance(layer, Instance):
+            return [None]
+        is_kind = layer.type.is_abstract or layer.type.name == "Sequential" or layer.type.name.startswith("_")
+        return [None if is_kind else layer.type]
 
     def constant(self, expression: Expression) -> int | None:
         """The value of arithmetic on literals and `Const` dims, such as `16 * 5 * 5` or `width // heads`."""

@@ -24,14 +24,12 @@ from mypy.plugin import (
 )
 from mypy.types import CallableType, FunctionLike, ProperType, Type, get_proper_type
 
-from . import images, movement  # noqa: F401  (they add to RULES)
 from .arithmetic import OPERATORS, combine
 from .calls import OpCall, Rule
 from .crossings import Crossing
 from .dims import DIM
 from .history import History, Module
-from .layers import layer_rule
-from .ops import RULES
+from .rules import RULES, layer_rule
 from .site import Site
 from .tensors import TENSOR, UNKNOWN, mentions
 
@@ -53,7 +51,7 @@ class TensorPlugin(Plugin):
 
     @functools.cached_property
     def _digest(self) -> str:
-        files = [*sorted(_PACKAGE.glob("mypy/*.py")), *sorted(_PACKAGE.glob("shape_rules/*.py"))]
+        files = [*sorted(_PACKAGE.glob("mypy/**/*.py")), *sorted(_PACKAGE.glob("shape_rules/*.py"))]
         return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     def report_config_data(self, ctx: ReportConfigContext) -> str | None:
@@ -89,6 +87,7 @@ class TensorPlugin(Plugin):
         if fullname in RULES:
             return RULES[fullname]
         if "." not in fullname:
+            # A local function can't be looked up, so its signature decides later.
             return fullname.isidentifier()
         node = self._lookup(fullname)
         return self._method(f"{fullname}.__init__") if isinstance(node, nodes.TypeInfo) else _takes_tensor(node)
@@ -98,6 +97,7 @@ class TensorPlugin(Plugin):
         info = self._lookup(owner)
         definer = info.get_containing_type_info(name) if isinstance(info, nodes.TypeInfo) else None
         if definer is None:
+            # mypy names a class inside a function `Name@line`, and can't look it up.
             return "@" in owner
         if rule := RULES.get(f"{definer.fullname}.{name}") or layer_rule(definer, name):
             return rule

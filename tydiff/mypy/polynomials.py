@@ -38,6 +38,10 @@ class Polynomial:
     def constant(value: int) -> Polynomial:
         return Polynomial((((), value),) if value else ())
 
+    @staticmethod
+    def variable(variable: Variable) -> Polynomial:
+        return Polynomial((((variable,), 1),))
+
     @property
     def value(self) -> int | None:
         """The number that it stands for, if it has no variables."""

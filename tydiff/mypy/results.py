@@ -14,7 +14,7 @@ from ..shape_rules.dims import differ, sizes_differ
 from ..shapes import Shape, name_of
 from .dims import ADD, MUL, SIZE, Reader, Writer, is_a, is_lenient
 from .history import History
-from .symbols import Symbol, Undecided, computed, is_known, polynomial_of
+from .symbols import Symbol, Undecided, is_known, polynomial_of
 from .tensors import (
     INDEX,
     TENSOR,
@@ -25,6 +25,7 @@ from .tensors import (
     rewrite,
     spelled_out,
     with_dims,
+    with_index,
     with_shape,
 )
 
@@ -50,10 +51,8 @@ def merge(declared: Type, result: Result, writer: Writer) -> ProperType:
         if isinstance(declared, TupleType) and len(declared.items) == len(result):
             return declared.copy_modified(items=[merge(*pair, writer) for pair in zip(declared.items, result)])
     elif result is not None and is_a(declared, TENSOR):
-        dtype = get_proper_type(declared.args[1])
-        if isinstance(result, Indices) and is_a(dtype, INDEX):
-            index = dtype.copy_modified(args=[_better(dtype.args[0], writer.dim(result.into), writer)])
-            declared = declared.copy_modified(args=[declared.args[0], index, *declared.args[2:]])
+        if isinstance(result, Indices):
+            declared = with_index(declared, lambda into: _better(into, writer.dim(result.into), writer))
         try:
             shape = writer.shape(result.shape if isinstance(result, Indices) else result)
         except Undecided:
@@ -94,11 +93,9 @@ def deliver(history: History, declared: ProperType, result: ProperType) -> Prope
             fitted = _fit(fitted, sink.expected, sink.path, lambda a, b: _check(a, b, history))
         # Another tensor may be assigned to a rebound variable, and must fit as it would without the plugin.
         is_mistake = mentions(result, SIZE) and not mentions(fitted, SIZE) and fitted == spelled_out(result)
-        return (
-            _open(declared, Writer(history.site.instance).dim(computed(None)))
-            if node in history.flow.rebound and not is_mistake
-            else fitted
-        )
+        if node in history.flow.rebound and not is_mistake:
+            return _open(declared, Writer(history.site.instance).unknown)
+        return fitted
     history.module.precise.pop(node, None)
     return result
 
@@ -139,11 +136,8 @@ def _each_dim(result: Instance, wanted: Instance, choose: Callable[[Type, Type],
     ours, theirs = dims_of(result), dims_of(wanted)
     if ours is not None and theirs is not None and len(ours) == len(theirs):
         result = with_dims(result, list(map(choose, ours, theirs)))
-    dtype, other = get_proper_type(result.args[1]), get_proper_type(wanted.args[1])
-    if is_a(dtype, INDEX) and is_a(other, INDEX):
-        index = dtype.copy_modified(args=[choose(dtype.args[0], other.args[0])])
-        result = result.copy_modified(args=[result.args[0], index, *result.args[2:]])
-    return result
+    dtype = get_proper_type(wanted.args[1])
+    return with_index(result, lambda into: choose(into, dtype.args[0])) if is_a(dtype, INDEX) else result
 
 
 def is_same_formula(ours: Type, theirs: Type) -> bool:

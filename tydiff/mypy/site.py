@@ -1,4 +1,4 @@
-"""One call that mypy is checking. All use of mypy's checker, as opposed to its types, is in this file."""
+"""One call that mypy is checking. Whatever reaches into the state of mypy's checker is in this file."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Site:
         """Whether its line has a `type: ignore[...]` that was written for mypy's own error, which must then come."""
         errors = self.checker.errors
         codes = errors.ignored_lines.get(errors.file, {}).get(self.node.line)
-        return bool(codes) and TENSOR_ERROR.code not in (codes or ())
+        return bool(codes and TENSOR_ERROR.code not in codes)
 
     @property
     def visit(self) -> object:
@@ -92,15 +92,18 @@ class Site:
             if len(pair) == 2 and isinstance(self.args[0], TempNode) and self.type_of(pair[1]) == self.receiver:
                 return pair[1], pair[:1] if self.type_of(pair[0]) == self.args[0].type else self.args
         elif isinstance(node, nodes.CallExpr):
-            is_method = isinstance(node.callee, nodes.MemberExpr) and node.callee.name == self.name
-            return node.callee.expr if isinstance(
-                node.callee, nodes.MemberExpr
-            ) and is_method else node.callee, self.args
+            return method.expr if (method := self._written_method) else node.callee, self.args
         elif isinstance(node, nodes.UnaryExpr):
             return node.expr, self.args
         elif isinstance(node, nodes.IndexExpr):
             return node.base, self.args
         return None, self.args
+
+    @property
+    def _written_method(self) -> nodes.MemberExpr | None:
+        """The `x.name` of a call `x.name(...)`, as opposed to an operator or the call of a module."""
+        callee = self.node.callee if isinstance(self.node, nodes.CallExpr) else None
+        return callee if isinstance(callee, nodes.MemberExpr) and callee.name == self.name else None
 
     def type_of(self, expression: Expression) -> ProperType | None:
         """The type of an expression that has been checked."""
@@ -124,13 +127,18 @@ class Site:
         checker.options.disallow_any_expr = strict and not any(isinstance(arg, nodes.LambdaExpr) for arg in args)
         try:
             with checker.msg.filter_errors(save_filtered_errors=True) as watcher:
-                result, _ = expressions.check_call(self.callee(receiver), actuals, self.kinds, self.node, self.names)
+                result, _ = expressions.check_call(self._callee(receiver), actuals, self.kinds, self.node, self.names)
         finally:
             expressions.type_context.pop()
             checker.options.disallow_any_expr = strict
         return Outcome(get_proper_type(result), watcher.filtered_errors())
 
-    def callee(self, receiver: Type | None) -> Type:
+    def quiet_callee(self) -> ProperType:
+        """The type of what is called, with no complaint about the receiver."""
+        with self.checker.msg.filter_errors():
+            return get_proper_type(self._callee(self.receiver))
+
+    def _callee(self, receiver: Type | None) -> Type:
         if receiver is None:
             assert isinstance(self.node, nodes.CallExpr)
             return self.checker.expr_checker.accept(self.node.callee, always_allow_any=True, is_callee=True)
@@ -148,10 +156,7 @@ class Site:
 
     def _already_bound(self) -> Type | None:
         """mypy's own type for the method. If no overload takes the receiver, mypy keeps them all, and this is None."""
-        callee = self.node.callee if isinstance(self.node, nodes.CallExpr) else None
-        if not (
-            isinstance(callee, nodes.MemberExpr) and callee.name == self.name and isinstance(self.receiver, Instance)
-        ):
+        if not ((callee := self._written_method) and isinstance(self.receiver, Instance)):
             return None
         method, bound = self.receiver.type.get_method(self.name), self.type_of(callee)
         if not (isinstance(method, nodes.OverloadedFuncDef) and isinstance(bound, FunctionLike)):

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from mypy.types import Type
@@ -18,6 +19,15 @@ from .polynomials import Polynomial
 
 class Undecided(Exception):
     """The types don't say enough. A message, if any, is for when the declared signatures reject the call."""
+
+
+@contextmanager
+def if_rejected() -> Iterator[None]:
+    """Keeps the error of a run-time check, without its op's name, for when the declared signatures reject the call."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise Undecided(str(error).partition(": ")[2]) from None
 
 
 class Symbol(Dim):
@@ -130,7 +140,7 @@ class Unnamed(Symbol, Computed):
 
 @functools.cache
 def named(name: str, key: str) -> type[Symbol]:
-    """The class that stands for a dim's class, or for a type variable."""
+    """The class that stands for a dim's class, or for a type variable. `key` keeps namesakes apart in the cache."""
     return type(name, (Symbol,), {})
 
 

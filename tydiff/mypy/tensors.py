@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from mypy.maptype import map_instance_to_supertype
+from mypy.nodes import TypeInfo
 from mypy.types import AnyType, Instance, ProperType, TupleType, Type, TypeOfAny, UnionType, get_proper_type
 
 from .dims import SIZE, is_a
@@ -32,12 +33,17 @@ def as_tensor(type_: Type | None) -> Instance | None:
     return as_base(type_, TENSOR)
 
 
+def is_built_in(info: TypeInfo) -> bool:
+    """Whether a class is one of `tydiff.nn`, public or not."""
+    return info.module_name.startswith("tydiff.nn.")
+
+
 def parameters_of(layer: Instance) -> dict[str, Type]:
     """The type arguments of a layer's built-in classes, by the names of their parameters."""
     return {
         variable.name: argument
         for base in layer.type.mro
-        if base.module_name.startswith("tydiff.nn.")
+        if is_built_in(base)
         for variable, argument in zip(base.defn.type_vars, map_instance_to_supertype(layer, base).args)
     }
 
@@ -57,14 +63,20 @@ def with_shape(tensor: Instance, shape: Type) -> Instance:
     return tensor.copy_modified(args=[shape, *tensor.args[1:]])
 
 
-def _parts(type_: ProperType) -> list[Type]:
-    return (
-        [*type_.args]
-        if isinstance(type_, Instance)
-        else type_.items
-        if isinstance(type_, TupleType | UnionType)
-        else []
+def with_index(tensor: Instance, change: Callable[[Type], Type]) -> Instance:
+    """With a change to the dim that a tensor of indices points into. Any other tensor stays as it is."""
+    dtype = get_proper_type(tensor.args[1])
+    if not is_a(dtype, INDEX):
+        return tensor
+    return tensor.copy_modified(
+        args=[tensor.args[0], dtype.copy_modified(args=[change(dtype.args[0])]), *tensor.args[2:]]
     )
+
+
+def _parts(type_: ProperType) -> list[Type]:
+    if isinstance(type_, Instance):
+        return [*type_.args]
+    return type_.items if isinstance(type_, TupleType | UnionType) else []
 
 
 def instances(type_: Type, depth: int = 8) -> Iterator[Instance]:
@@ -110,7 +122,11 @@ def spelled_out(type_: Type) -> ProperType:
 
 def forgotten(type_: Type) -> ProperType:
     """With no size known for its computed dims."""
-    return rewrite_sizes(type_, lambda size: size.copy_modified(args=[Instance(size.type.mro[-2], [])]))
+    return rewrite_sizes(type_, lambda size: size.copy_modified(args=[_int_of(size)]))
+
+
+def _int_of(size: Instance) -> Instance:
+    return Instance(next(base for base in size.type.mro if base.fullname == "builtins.int"), [])
 
 
 def spoiled(type_: Type) -> ProperType:

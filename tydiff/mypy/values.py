@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import numpy as np
 from mypy import nodes
 from mypy.nodes import Expression
 from mypy.subtypes import is_equivalent
@@ -25,13 +24,16 @@ from mypy.types import (
 )
 
 from .. import dtypes
-from ..ops.arguments import number, whole
+from ..ops import arguments
 from ..shape_rules import kinds, refusals
 from ..shapes import Shape
+from ..tensor import Tensor
 from .dims import DIM, Reader, is_a, literal
 from .history import History, made_dim
-from .symbols import Symbol, Undecided, Unnamed, resized
-from .tensors import ARRAY, INDEX, MODULE, UNKNOWN, as_base, as_tensor, parameters_of
+from .symbols import Symbol, Undecided, Unnamed, if_rejected, resized
+from .tensors import INDEX, MODULE, UNKNOWN, as_base, as_tensor, is_built_in, parameters_of
+
+SCALARS = ("builtins.int", "builtins.float", "numpy.generic")
 
 _KINDS = {"Float": dtypes.FLOATS, "Integer": dtypes.INTEGERS, "Number": dtypes.NUMBERS, "Bits": dtypes.BITS}
 
@@ -54,6 +56,8 @@ class Listed(tuple[Any, ...]):
 
 
 class SomeFloat(float):
+    """A float that isn't written out."""
+
     def __format__(self, spec: str) -> str:
         return "the number"
 
@@ -131,6 +135,7 @@ class Operand:
 
     def axis(self, value: object) -> Any:
         """An axis, or a tuple of them, if the rules would say the same of it at run time."""
+        refuse_list("the axes", value)
         if isinstance(value, tuple):
             return tuple(map(self.axis, value))
         if isinstance(value, type) and not self.strict and not any(type(dim) is value for dim in self.shape):
@@ -157,29 +162,34 @@ class Operand:
             raise refusals.two_devices(op, _name(self.device), _name(other.device))
 
     def holds(self, op: str, value: object, exactly: bool = True) -> None:
-        """Checks a Python number that meets the tensor."""
-        if isinstance(value, Opaque) and is_a(value.type, ARRAY):
-            number(op, np.empty(0), dtypes.f32)
-        if self.has_dtype and not self.is_of(dtypes.FLOATS) and isinstance(value, float | int):
+        """Checks what meets the tensor in the place of a Python number."""
+        if not isinstance(value, float | int):
+            if not _may_be_number(value):
+                with if_rejected():
+                    arguments.number(op, stand_in(value), dtypes.f32)
+        elif self.has_dtype and not self.is_of(dtypes.FLOATS):
             if exactly and self.dtype in dtypes.NUMBERS and not isinstance(value, Symbol):
-                number(op, value, self.dtype)
+                arguments.number(op, value, self.dtype)
             elif isinstance(value, float):
-                whole(op, value, self.dtype)
+                arguments.whole(op, value, self.dtype)
 
 
 class Network:
     """A module, which may be a built-in layer or of one of their kinds."""
 
-    def __init__(self, layer: Instance, arguments: Arguments) -> None:
+    def __init__(self, layer: Instance, source: Expression | None, reading: Arguments) -> None:
         self.name = layer.type.name
-        self._kinds = {base.name for base in layer.type.mro if base.module_name.startswith("tydiff.nn.")}
-        self._types, self._arguments = parameters_of(layer), arguments
+        self._kinds = {base.name for base in layer.type.mro if is_built_in(base)}
+        self._types, self._source, self._arguments = parameters_of(layer), source, reading
         dtype, device = self._types.get("E"), self._types.get("D")
         #: A tensor that stands for its parameters.
-        self.weights = dtype and device and Operand(arguments.reader, UNKNOWN, dtype, device, UNKNOWN)
+        self.weights = dtype and device and Operand(reading.reader, UNKNOWN, dtype, device, UNKNOWN)
 
     def is_a(self, *kinds: str) -> bool:
         return not self._kinds.isdisjoint(kinds)
+
+    def links(self) -> list[nodes.TypeInfo | None]:
+        return self._arguments.history.links(self._source)
 
     def has(self, parameter: str) -> bool:
         return parameter in self._types
@@ -199,10 +209,54 @@ def _is_bound_to_dim(dim: Symbol) -> bool:
     return isinstance(dim.written, TypeVarType) and as_base(dim.written.upper_bound, DIM) is not None
 
 
-def tensor(value: object) -> Operand:
-    if not isinstance(value, Operand):
+def is_wide(info: nodes.TypeInfo) -> bool:
+    """Whether a class says so little that a number or a tensor may have it as its type."""
+    return info.is_protocol or info.module_name == "numbers" or info.fullname == "builtins.object"
+
+
+def _may_be_number(value: object) -> bool:
+    if not isinstance(value, Opaque):
+        return False
+    if isinstance(value.type, Instance):
+        return is_wide(value.type.type) or any(map(value.type.type.has_base, SCALARS))
+    return not isinstance(value.type, FunctionLike | TypeType)
+
+
+def stand_in(value: object) -> object:
+    """An object that a run-time check of its class would refuse in the same words as the argument."""
+    if isinstance(value, Operand):
+        return object.__new__(Tensor)
+    if isinstance(value, Listed | Several):
+        return []
+    if isinstance(value, Network):
+        return type(value.name, (), {})()
+    if isinstance(value, SomeFloat):
+        return float(value)
+    if isinstance(value, Unnamed):
+        if isinstance(value.written, AnyType):
+            raise Undecided
+        return 0
+    if not isinstance(value, Opaque):
+        return value
+    if isinstance(value.type, TypeType) and isinstance(value.type.item, Instance):
+        return type(value.type.item.type.name, (), {})
+    if not isinstance(value.type, Instance | FunctionLike):
         raise Undecided
-    return value
+    return type(value.type.type.name if isinstance(value.type, Instance) else "function", (), {})()
+
+
+def tensor(op: str, what: str, value: object) -> Operand:
+    if isinstance(value, Operand):
+        return value
+    with if_rejected():
+        arguments.tensor(op, what, stand_in(value))
+    raise Undecided
+
+
+def refuse_list(what: str, value: object) -> None:
+    """The run time takes a list of dims or axes, but no signature can."""
+    if isinstance(value, Listed) or (isinstance(value, Opaque) and is_a(value.type, "builtins.list")):
+        raise Undecided(f"a list's length isn't in its type; write {what} as a tuple")
 
 
 class Arguments:
@@ -222,7 +276,7 @@ class Arguments:
                 return (Listed if isinstance(expression, nodes.ListExpr) else tuple)(map(self._part, expression.items))
         elif isinstance(expression, nodes.FloatExpr):
             return expression.value
-        value = Opaque(type_) if isinstance(type_, AnyType) and not is_item else self._by_type(type_)
+        value = Opaque(type_) if isinstance(type_, AnyType) and not is_item else self._by_type(type_, expression)
         made = self.history.definition(expression) if expression and isinstance(value, Symbol) else None
         is_computed = isinstance(made, nodes.CallExpr) and made_dim(made) and isinstance(made.args[0], nodes.OpExpr)
         return resized(value) if is_computed else value
@@ -231,11 +285,11 @@ class Arguments:
         seen = self.history.site.type_of(expression) or self.history.site.infer(expression).type
         return self.value(expression, self.history.current(expression, seen), is_item=True)
 
-    def _by_type(self, type_: ProperType) -> Any:
+    def _by_type(self, type_: ProperType, source: Expression | None = None) -> Any:
         if found := as_tensor(type_):
             return Operand(self.reader, *found.args)
         if isinstance(type_, Instance) and type_.type.has_base(MODULE):
-            return Network(type_, self)
+            return Network(type_, source, self)
         if (known := literal(type_)) is not None:
             return known
         if isinstance(type_, NoneType):
@@ -260,11 +314,11 @@ class Arguments:
         if isinstance(instance, Instance) and instance.type.has_base(DIM):
             dim = self.reader.dim(instance)
             if isinstance(dim, Unnamed):
-                return Opaque(instance)
+                return Opaque(TypeType(instance))
             self.reader.made[type(dim)] = dim
             return type(dim)
         dtype = read_dtype(instance, self.reader)
-        return dtype if isinstance(dtype, type | dtypes.Index) else Opaque(instance)
+        return dtype if isinstance(dtype, type | dtypes.Index) else Opaque(TypeType(instance))
 
 
 def _is_int(type_: Type) -> bool:

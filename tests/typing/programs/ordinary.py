@@ -1,13 +1,14 @@
-"""Correct code in which a computed dim meets something. It passes without the plugin, so it must pass with it."""
+"""Correct code in which a computed dim or Any meets something. It passes without the plugin, so it must with it."""
 
 # mypy: disallow-any-expr=False
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Generic, Literal, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple, assert_type
 
 import numpy as np
+from numpy.typing import NDArray
 from operands import (
     B,
     Batch,
@@ -251,6 +252,29 @@ def in_context(v: Tensor[tuple[int, int]]) -> Tensor[tuple[int, int]]:
     return (v + dev.ones((2, 2))).gather(picks) * dev.ones((2, 2))
 
 
+def shaped_like_an_array(array: NDArray[np.float32]) -> Tensor[tuple[Batch, Width]]:
+    copied, shared = dev.tensor(array, array.shape), dev.from_dlpack(array, array.shape)
+    counts, reshaped = dev.ones(array.shape, i64), x.flatten().reshape(array.shape)
+    assert_type(counts, Tensor[tuple[Any, ...], i64])
+    assert_type(reshaped, Tensor[tuple[Any, ...]])
+    return x + copied + shared
+
+
+def from_untyped_data(data: Any) -> None:
+    assert_type(dev.tensor(data, dtype=i64), Tensor[tuple[Any, ...], i64])
+
+
+class Addend(Protocol):
+    def __radd__(self, other: Any, /) -> object: ...
+
+
+def beside_other_objects(anything: object, addend: Addend, scale: np.float32) -> bool:
+    parts = [x[:, :1]]
+    parts.append(x[:, :3])
+    print(x + addend, (parts[1] * scale).reshape((batch, 3)))
+    return x == anything or x != None  # noqa: E711
+
+
 one_size_under_many_names()
 a_name_where_any_size_will_do(dev.ones((3, 4)))
 through_callables(wide)
@@ -272,3 +296,6 @@ dynamic(2, 0, [1, 0], (1, 3))
 Gated(Cpu(), Width())(concat((x[:, :2], x[:, 2:]), 1))
 parameters_as_operands()
 in_context(dev.ones((2, 2)))
+shaped_like_an_array(x.numpy())
+from_untyped_data([1, 2])
+beside_other_objects(None, 1.0, np.float32(2))

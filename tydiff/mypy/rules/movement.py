@@ -1,15 +1,19 @@
-"""The checks of the ops that move elements, which are those that need arithmetic on dims."""
+"""Ops that move elements without changing them."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..shape_rules import movement, refusals
-from ..shape_rules.dims import as_dim, as_shape, axis_of, count, replaced
-from .ops import FUNCTIONS, rule, together
-from .results import Result
-from .symbols import Undecided, beside, computed, is_known, polynomial_of, resized
-from .values import Operand, Several, tensor
+from ...shape_rules import (
+    movement,
+    refusals,
+)
+from ...shape_rules.dims import as_dim, axis_of, count, replaced
+from ..results import Result
+from ..symbols import Undecided, beside, computed, is_known, polynomial_of, resized
+from ..values import Operand, Several, stand_in, tensor
+from .operands import given_shape, together
+from .table import FUNCTIONS, rule
 
 # More parts than this make a long type, and are never unpacked.
 _MOST_PARTS = 16
@@ -17,7 +21,7 @@ _MOST_PARTS = 16
 
 @rule("realize")
 def _realize(op: str, x: Operand, shape: object) -> Result:
-    new = as_shape(op, shape)
+    new = given_shape(op, shape)
     if x.has_shape and not x.strict:
         movement.realize(op, x.shape, tuple(map(resized, new)))
     return new
@@ -27,7 +31,7 @@ def _realize(op: str, x: Operand, shape: object) -> Result:
 def _reshape(op: str, x: Operand, shape: object, *more: object) -> Result:
     if more:
         raise Undecided("a shape is one tuple of dims; write reshape((a, b))")
-    new = as_shape(op, shape)
+    new = given_shape(op, shape)
     # A name that comes in with no elements to spare has size 1.
     extra = polynomial_of(count(new) // count(x.shape)) if x.has_shape and 0 not in x.shape else None
     ones = extra.variables if extra and len(extra.terms) == 1 and extra.terms[0][1] == 1 else set()
@@ -59,8 +63,9 @@ def _broadcast(op: str, x: Operand, n: object, axis: object) -> Result:
 
 @rule("broadcast_like")
 def _broadcast_like(op: str, x: Operand, other: object, axis: object) -> Result:
-    x.share_device(op, tensor(other))
-    return movement.broadcast_like(x.shape, tensor(other).shape, tensor(other).axis(axis))[1]
+    other = tensor(op, "other", other)
+    x.share_device(op, other)
+    return movement.broadcast_like(x.shape, other.shape, other.axis(axis))[1]
 
 
 @rule("squeeze")
@@ -96,9 +101,11 @@ def _split(op: str, x: Operand, sizes: Any, axis: object = 0) -> Result:
 
 
 def _parts(op: str, tensors: object) -> list[Operand]:
+    if isinstance(tensors, Operand):
+        raise Undecided(f"takes a tuple or a list of tensors, got Tensor; write {op}((a, b))")
     if not isinstance(tensors, tuple | Several) or tensors == ():
         raise Undecided
-    parts = [tensors.each] if isinstance(tensors, Several) else list(map(tensor, tensors))
+    parts = [tensors.each] if isinstance(tensors, Several) else [tensor(op, "each part", x) for x in tensors]
     together(op, *parts)
     return parts
 
@@ -114,9 +121,8 @@ def _concat(op: str, tensors: object, axis: object = 0) -> Result:
 def _stack(op: str, tensors: object, n: object, axis: object = 0) -> Result:
     parts = _parts(op, tensors)
     dim = as_dim(op, "n", n)
-    place, shape = movement.stack(
-        [part.shape for part in parts], 1 if isinstance(tensors, Several) else dim, parts[0].axis(axis)
-    )
+    length = 1 if isinstance(tensors, Several) else dim
+    place, shape = movement.stack([part.shape for part in parts], length, parts[0].axis(axis))
     return replaced(shape, place, dim)
 
 
@@ -125,9 +131,7 @@ def _subscript(op: str, x: Operand, index: object) -> Result:
     items = index if type(index) is tuple else (index,)
     for item in items:
         if item is None or isinstance(item, Operand | tuple):
-            raise refusals.subscript_item(
-                "NoneType" if item is None else "list" if isinstance(item, tuple) else "Tensor"
-            )
+            raise refusals.subscript_item("Tensor" if isinstance(item, Operand) else type(stand_in(item)).__name__)
     # `slice.indices` needs numbers, so the rule is given a new `:` for each slice, and the sizes are worked out here.
     wholes = [slice(None) if isinstance(item, slice) else resized(item) for item in items]
     given = {id(whole): item for whole, item in zip(wholes, items)}
