@@ -88,7 +88,7 @@ def merge(op: str, operands: Sequence[object]) -> Any:
         elif tape is MARKED:
             marked = place
         elif tape is not NOT_DATA:
-            if tape.is_stale():
+            if tape.is_stale() and operand._tape is tape:  # another thread may just have stepped a parameter
                 raise TapeError(
                     f"{op}: {_which(place, operands)} was computed from a parameter that has changed since; compute "
                     "it again in each step, or detach() it to keep the old value. To tie weights, share the Parameter"

@@ -142,10 +142,10 @@ class Parameter(Variable[_S, _E, _D]):
             self._replace(self._data)
 
     def _replace(self, array: Array) -> None:
-        self._data = array
-        self._version.expire()
-        self._version = Quiet(not self.frozen, (), self._version.owner)
+        old, self._data = self._version, array
+        self._version = Quiet(not self.frozen, (), old.owner)
         self._set_tape(self._version)
+        old.expire()  # last, so that Ctrl-C can't leave the parameter itself stale
 
     def _is_unshared(self) -> bool:
         """Whether no tensor, tape or view holds the array, so that a step may overwrite it. Ask before taking it."""
