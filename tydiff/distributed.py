@@ -17,6 +17,7 @@ from .graph import Ghost
 from .nn.module import AnyParameter, Module
 from .ranks import Ranks, join
 from .tape import Gradients
+from .tensor import Tensor
 
 __all__ = ["World"]
 
@@ -77,15 +78,15 @@ class World:
         self._models[id(model)] = model
         self._parameters.update({p._leaf: (name, p) for name, p in parameters.items()})
 
-    def average(self, grads: Gradients, count: float = 1) -> None:
+    def average(self, grads: Gradients, count: SupportsFloat = 1) -> None:
         """Replaces the gradients of the broadcast models' parameters by their mean over the ranks, bit for bit alike.
 
         Each rank weighs `count`: for a mean loss, the number of its examples. A parameter that a rank didn't reach
         counts as zero there, and one that no rank reached stays unreached. With `count=0` a rank's gradients are
         ignored, even NaNs.
         """
-        self._check_store(grads)
         count = _checked_count("average", count)
+        self._check_store(grads)
         reached = [leaf for leaf in self._parameters if count and leaf in grads._arrays]
         averages: dict[Ghost, Any] = {leaf: grads._arrays[leaf] for leaf in reached}
         if self._ranks:
@@ -94,7 +95,7 @@ class World:
         grads._zeroed.update(leaf for leaf in self._parameters if grads._arrays.pop(leaf, None) is not None)
         grads._arrays.update(averages)
 
-    def mean(self, value: SupportsFloat, count: float = 1) -> float:
+    def mean(self, value: SupportsFloat, count: SupportsFloat = 1) -> float:
         """The mean of a number or a one-element tensor over the ranks, each weighing `count`. It is NaN if all are 0.
 
         >>> distributed.World().mean(0.25, count=100)
@@ -126,6 +127,11 @@ class World:
             for model in self._models.values():
                 for name in [name for name, p in model.parameters().items() if p._leaf in unknown]:
                     raise DistributedError(f"average: {name} is new since its model was broadcast; broadcast it again")
+            if self._parameters.keys().isdisjoint(grads._arrays):
+                raise DistributedError(
+                    "average: the gradients are all of a model that wasn't broadcast, so none would be averaged; "
+                    "call world.broadcast on that model too"
+                )
 
     def _exchanged(self, ranks: Ranks, own: dict[Ghost, Any], count: float) -> dict[Ghost, Any]:
         named = list(self._parameters.values())
@@ -149,6 +155,8 @@ class World:
 
 
 def _checked_count(op: str, count: object) -> float:
+    if isinstance(count, Tensor) and not count.shape:
+        count = count.item()
     if not isinstance(count, numbers.Real) or not 0 <= float(count) < math.inf:
         raise ValueError(f"{op}: count must be a finite number of 0 or more, such as len(batch), got {count!r}")
     return float(count)
@@ -160,7 +168,9 @@ def _outline(model: Module) -> list[str]:
     for name, x in model._variables().items():
         tie = f", tied to {first[id(x)]}" if first.setdefault(id(x), name) != name else ""
         lines.append(f"{name}: {type(x).__name__}[{x._data.shape}, {x.dtype}]{tie}")
-    return lines + [f"{name or 'the model'}: {type(part).__name__}" for name, part in model.modules().items()]
+    for name, part in model.modules().items():
+        lines.append(f"{name or 'the model'}: {type(part).__name__}({part._arguments() or ''})")
+    return lines
 
 
 def _require_alike(outlines: Sequence[list[str]]) -> None:

@@ -138,14 +138,15 @@ def buffers(world):
 def different_models(world):
     """The last rank's model differs, in one way after another."""
     w, v = weights((2, 3), (2, 3)).w
-    usual = {"w": w, "v": v, "act": nn.ReLU()}
+    usual = {"w": w, "v": v, "act": nn.LeakyReLU()}
     odd = {
         "size": usual | {"w": weights((3, 2)).w[0]},
         "dtype": usual | {"w": weights((2, 3), dtype=f64).w[0]},
-        "name": {"u": w, "v": v, "act": nn.ReLU()},
+        "name": {"u": w, "v": v, "act": nn.LeakyReLU()},
         "kind": usual | {"v": nn.Buffer(v)},
         "tie": usual | {"v": w},
         "layer": usual | {"act": Holder()},
+        "option": usual | {"act": nn.LeakyReLU(0.5)},
         "fewer": {"w": w, "v": v},
     }
     errors = {}

@@ -87,6 +87,7 @@ def test_every_rank_is_told_how_the_models_differ(seen):
         "kind": "v: Buffer",
         "tie": "v: Parameter[(2, 3), f32], tied to w",
         "layer": "act: Holder",
+        "option": "act: LeakyReLU(0.5)",
         "fewer": "nothing more",
     }
     for errors in seen["different_models"]:
@@ -144,3 +145,15 @@ def test_bad_arguments_are_refused_and_lose_nothing():
     with pytest.raises(ValueError, match="in seconds"):
         World(timeout=0)
     assert grads.get(model.w[0]).item() == 3
+
+
+def test_gradients_of_only_a_model_that_was_not_broadcast_are_an_error():
+    world, stranger = World(), scenes.weights((1,))
+    world.broadcast(scenes.weights((1,)))
+    with pytest.raises(DistributedError, match="none would be averaged"):
+        world.average(scenes.gradients(stranger, 1))
+
+
+def test_a_count_may_be_a_tensor():
+    world, mask = World(), Cpu().tensor([1, 0, 1]) > 0
+    assert world.mean(5, mask.sum()) == 5 and math.isnan(world.mean(5, mask[1:2].sum()))
