@@ -221,3 +221,18 @@ test_bad_input = refusals(
     (lambda dev: Device(), DeviceError, "Device: this is only the base class"),
     (lambda dev: Tensor([1]), TypeError, "Tensor: a device makes tensors; write Cpu().tensor(data)"),
 )
+
+
+@pytest.mark.parametrize("native", ["0", "1"])
+def test_a_size_that_no_memory_has_is_a_memory_error(monkeypatch, native):
+    monkeypatch.setenv("TYDIFF_NATIVE", native)
+    dev = Cpu()
+    for make in [
+        lambda: dev.zeros((2**40, 2**40)),
+        lambda: dev.ones((2**70,), i64),
+        lambda: dev.sample_normal((2**62,)),
+        lambda: dev.zeros((2**31, 0)) @ dev.zeros((0, 2**31)),
+        lambda: dev.ones((1, 2, 2)).conv2d(dev.ones((1, 1, 1, 1)), padding=2**31),
+    ]:
+        with pytest.raises(MemoryError):
+            make()

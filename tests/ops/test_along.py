@@ -133,3 +133,8 @@ test_bad_input = refusals(
     (lambda dev: dev.ones((Items(2),)).layer_norm(dev.ones((Batch(2),))), ShapeError, "layer_norm: …realize"),
     (lambda dev: dev.ones((2,)).layer_norm(dev.ones((2,), f64)), DtypeError, "layer_norm: the dtypes f32 and f64"),
 )
+
+
+def test_a_constant_row_standardizes_to_zeros(dev):
+    for n, value in itertools.product([31, 768], [33.3, 1000.1]):
+        assert not dev.full((2, n), value).standardize().numpy().any()

@@ -35,7 +35,11 @@ class NumpyKernels(ArrayKernels):
         fresh_context, scalar = self._context.copy, np.generic
 
         def guarded(*operands: Any, **options: Any) -> Any:
-            result = fresh_context().run(kernel, *operands, **options)
+            try:
+                result = fresh_context().run(kernel, *operands, **options)
+            except ValueError as error:
+                check_size(error)
+                raise
             return np.asarray(result) if isinstance(result, scalar) else result
 
         return guarded
@@ -157,6 +161,12 @@ class NumpyKernels(ArrayKernels):
 
     def bincount(self, index: Array, *, n: int) -> Array:
         return np.bincount(index.reshape(-1), minlength=n).astype(np.int64, copy=False)
+
+
+def check_size(error: ValueError) -> None:
+    """Raises MemoryError if this is NumPy's error for a size that no address can reach."""
+    if any(words in str(error) for words in ("too big", "too large", "Maximum allowed")):
+        raise MemoryError("the result would be larger than any memory; check the sizes") from None
 
 
 def _has_nan(x: Array) -> bool:

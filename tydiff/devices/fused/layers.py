@@ -127,6 +127,8 @@ class LayerKernels(BasicKernels, Protocol):
 
     def _standardized(self, x: Array, eps: float) -> tuple[Array, Array]:
         x = self.widen(x)
+        # Measured from the row's first element, a large mean rounds nothing away, and a constant row gives zeros.
+        x = self.sub(x, self.along(self.constant(x), axis=x.ndim - 1, part=slice(1)))
         centred = self.sub(x, self._row_mean(x))
         scale = self.reciprocal(self.sqrt(self.add(self._row_mean(self.square(centred)), eps)))
         return self.mul(centred, scale), scale

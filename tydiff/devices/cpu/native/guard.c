@@ -29,6 +29,21 @@ static PyObject *dispatch(Guard *guard, PyObject *const *arguments, size_t flagg
     return result;
 }
 
+/* Gives `check_size` of kernels.py the chance to turn a ValueError into a MemoryError. */
+static void check_size(void) {
+    PyObject *kind, *error, *trace;
+    PyErr_Fetch(&kind, &error, &trace);
+    PyErr_NormalizeException(&kind, &error, &trace);
+    PyObject *module = PyImport_ImportModule("tydiff.devices.cpu.kernels");
+    PyObject *passed = module ? PyObject_CallMethod(module, "check_size", "O", error) : NULL;
+    if (passed) PyErr_Restore(Py_NewRef(kind), Py_NewRef(error), Py_XNewRef(trace));
+    Py_XDECREF(passed);
+    Py_XDECREF(module);
+    Py_DECREF(kind);
+    Py_DECREF(error);
+    Py_XDECREF(trace);
+}
+
 static PyObject *guard_call(PyObject *self, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
     Guard *guard = (Guard *)self;
     /* A copy, because a context can't be entered twice: not by two threads, nor by a kernel that calls another. */
@@ -38,6 +53,7 @@ static PyObject *guard_call(PyObject *self, PyObject *const *arguments, size_t f
         if (PyContext_Exit(context) < 0) Py_CLEAR(result);
     }
     Py_XDECREF(context);
+    if (!result && PyErr_ExceptionMatches(PyExc_ValueError)) check_size();
     return result;
 }
 

@@ -22,8 +22,9 @@ INLINE floats squared(floats x) { return x * x; }
 /* Meanwhile it fetches the row's result, and the next row. */
 INLINE Moments moments_of(const float *x, const float *out, isize n, double eps) {
     double total, spread;
-    SUM_VECTORS(total, n, (fetch_ahead(out + i, 0), load(x + i, live)));
-    const float mean = (float)(total / n);
+    const float first = x[0]; /* measured from it, a constant row has its exact mean */
+    SUM_VECTORS(total, n, (fetch_ahead(out + i, 0), load(x + i, live) - first));
+    const float mean = (float)(first + total / n);
     SUM_VECTORS(spread, n, (fetch_ahead(x + i, n * sizeof *x), squared(load(x + i, live) - mean)));
     return (Moments){mean, (float)(1 / sqrt(spread / n + eps))};
 }
