@@ -239,3 +239,16 @@ def test_numpy_cannot_write_to_a_tensor_or_multiply_one(dev):
     assert x.tolist() == [1, 1]
     with pytest.raises(DtypeError, match=r"matmul: the left operand must be a tensor, got ndarray; .*dev\.tensor"):
         np.ones((2, 2)) @ x
+
+
+def test_a_pandas_column_of_vectors_is_a_matrix(dev):
+    pd = need("pandas")
+    for rows in ([[1, 2], [3, 4]], [np.array([1, 2]), np.array([3, 4])]):
+        assert dev.tensor(pd.Series(rows)).tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(ShapeError, match="ragged"):
+        dev.tensor(pd.Series([[1, 2], [3]]))
+
+
+def test_another_librarys_tensor_is_named_as_such(dev):
+    with pytest.raises(DtypeError, match=r"got torch\.Tensor; make one"):
+        dev.ones((2,)) * need("torch").ones(2)

@@ -23,7 +23,7 @@ _SIZES = {dtype: (float(info.smallest_subnormal), float(info.max)) for dtype, in
 
 def tensor(op: str, what: str, x: object) -> Value:
     if not isinstance(x, Value):
-        raise DtypeError(f"{op}: {what} must be a tensor, got {type(x).__name__}; make one with dev.tensor")
+        raise DtypeError(f"{op}: {what} must be a tensor, got {_type_name(x)}; make one with dev.tensor")
     return x
 
 
@@ -76,7 +76,13 @@ def number(op: str, value: object, dtype: AnyDtype) -> float:
 def _not_a_number(op: str, value: object) -> DtypeError:
     if isinstance(value, Value):
         return DtypeError(f"{op}: takes a Python number here, got a tensor; use item(), or write it with other ops")
-    return DtypeError(f"{op}: expected a real number or a tensor, got {type(value).__name__}; make one with dev.tensor")
+    return DtypeError(f"{op}: expected a real number or a tensor, got {_type_name(value)}; make one with dev.tensor")
+
+
+def _type_name(value: object) -> str:
+    """Another library's tensor goes by that library's name."""
+    kind = type(value)
+    return f"{kind.__module__.partition('.')[0]}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
 
 
 def option(op: str, what: str, value: object, choices: Collection[str]) -> None:
