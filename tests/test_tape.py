@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -213,6 +214,14 @@ def test_backward_names_what_it_needs(dev):
         dev.ones((), i64).leaky_trace().backward()
     with pytest.raises(TapeError, match="leaky_trace"):
         dev.ones(()).backward()
+
+
+def test_threads_add_into_one_store_and_lose_nothing():
+    w = Cpu().ones((300, 300))
+    grads = Gradients([w])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: w.trace(grads).square().sum().backward(), range(400)))
+    assert (grads.get(w) == 800).all()
 
 
 def test_threads_do_not_disturb_each_other():

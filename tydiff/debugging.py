@@ -28,8 +28,8 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 def detect_nan() -> Iterator[None]:
     """Raises NanError at the first op that gives a NaN, in either pass, and names it and the line that called it.
 
-    It watches the ops that this thread calls in the block, and their backward passes. Each check reads a value, so
-    the block is slow.
+    It watches the ops that this thread calls in the block, their backward passes, clipping and optimizers' steps.
+    Each check reads a value, so the block is slow.
 
     >>> with detect_nan():
     ...     dev.tensor([-1.0]).log()
@@ -64,6 +64,12 @@ def watch(op: str, result: Value, operands: Sequence[object]) -> None:
             unvisited.extend(node.inputs)
 
 
+def check(op: str, what: str, k: Kernels, x: Array) -> None:
+    """Checks an array that isn't an op's result. The caller has seen that there are `WATCHERS`."""
+    if _watching.get() and _has_nan(k, x):
+        raise NanError(f"{op}: gave a NaN in {what}; look for an infinite gradient, at {_users_line()}")
+
+
 def _has_nan(k: Kernels, x: Array) -> bool:
     return x.dtype.kind == "f" and bool(k.to_host(k.any(k.isnan(x), axes=tuple(range(x.ndim)))))
 
@@ -89,16 +95,18 @@ class _CheckedStore:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grads, name)
 
-    def _checked(self, ghost: Ghost, g: Array) -> Array:
-        if _has_nan(ghost.kernels, untracked(g)):
+    def _check(self, ghost: Ghost, g: Array) -> None:
+        """The sum counts too, as infinities of both signs meet there."""
+        if any(x is not None and _has_nan(ghost.kernels, untracked(x)) for x in (g, self._grads.so_far(ghost))):
             raise NanError(self._message)
-        return g
 
     def add(self, ghost: Ghost, g: Array) -> None:
-        self._grads.add(ghost, self._checked(ghost, g))
+        self._grads.add(ghost, g)
+        self._check(ghost, g)
 
     def add_at(self, ghost: Ghost, place: Place, g: Array) -> None:
-        self._grads.add_at(ghost, place, self._checked(ghost, g))
+        self._grads.add_at(ghost, place, g)
+        self._check(ghost, g)
 
     def add_later(self, ghost: Ghost, compute: Callable[[], Array]) -> None:
         self.add(ghost, compute())

@@ -133,7 +133,7 @@ def kl_div(
     x, y = _operands("kl_div", log_probabilities, target)
     option("kl_div", "reduction", reduction, (*REDUCTIONS, "batchmean"))
     impossible = y == 0
-    terms = y * impossible.choose(0, y.log() - x)
+    terms = y * (y.masked_fill(impossible, 1).log() - x.masked_fill(impossible, 0))
     if reduction != "batchmean":
         return _reduced("kl_div", terms, reduction, target.dtype)
     if not terms.shape:

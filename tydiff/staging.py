@@ -80,6 +80,9 @@ class Staging:
             self._pending[ghost] = k.contiguous(k.add(k.widen(self._pending[ghost]), k.widen(g)))
             self._owned[ghost] = g.dtype
 
+    def so_far(self, ghost: Ghost) -> Array | None:
+        return self._pending.get(ghost)
+
     def take(self, ghost: Ghost) -> Array | None:
         """Removes and returns a ghost's whole gradient."""
         g = self._pending.pop(ghost, None)

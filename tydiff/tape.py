@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
+from .debugging import WATCHERS, check
 from .devices import Array
 from .dtypes import FLOATS
 from .errors import DtypeError, TapeError
@@ -83,6 +85,7 @@ class Gradients:
         self._arrays: dict[Ghost, Array] = {}
         self._postponed: dict[Ghost, Callable[[], Array]] = {}
         self._zeroed: set[Ghost] = set()
+        self._adding = threading.RLock()  # kernels release the GIL, and two threads' sums must not overwrite each other
 
     def get(self, x: Tensor[_S, _E, _D, _T]) -> Tensor[_S, _E, _D]:
         """The gradient of a leaf, as a constant. It raises TapeError for a tensor that took no part."""
@@ -120,6 +123,7 @@ class Gradients:
                 k, g = leaf.kernels, self._arrays[leaf]
                 wide = k.widen(g)
                 self._arrays[leaf] = k.cast_like(k.mul(wide, k.cast_like(k.adopt(scale, source=home), wide)), g)
+            _check_for_nans("clip_norm", {leaf: self._arrays[leaf] for leaf in leaves})
 
     def clip_value(self, limit: float) -> None:
         """Clamps each element of the parameters' gradients to ±`limit`, in place."""
@@ -139,9 +143,11 @@ class Gradients:
         return leaf in self._named or (self._leaky and leaf.role is Role.TRAINABLE)
 
     def _array(self, ghost: Any) -> Array | None:
-        if (compute := self._postponed.get(ghost)) is not None:
-            self._arrays[ghost] = _plus(ghost, self._arrays.get(ghost), compute())
-            del self._postponed[ghost]
+        if ghost in self._postponed:
+            with self._adding:
+                if (compute := self._postponed.get(ghost)) is not None:
+                    self._arrays[ghost] = _plus(ghost, self._arrays.get(ghost), compute())
+                    del self._postponed[ghost]
         return self._arrays.get(ghost)
 
     def _parameters(self) -> list[Ghost]:
@@ -183,6 +189,11 @@ def _check_limit(op: str, limit: float) -> None:
         raise ValueError(f"{op}: the limit must be 0 or more, got {limit}")
 
 
+def _check_for_nans(op: str, arrays: Mapping[Any, Array]) -> None:
+    for leaf in arrays if WATCHERS else ():
+        check(op, f"the gradient of a {show(leaf.shape)} tensor", leaf.kernels, arrays[leaf])
+
+
 def _plus(leaf: Ghost, earlier: Array | None, g: Array) -> Array:
     # Never in place: `get` hands these arrays out.
     return g if earlier is None else leaf.kernels.add(earlier, g)
@@ -221,5 +232,8 @@ def backward(loss: Value, keep: bool = False) -> Gradients:
         store._arrays = {leaf: staging.take(leaf) for leaf in reached}
         store._named.update(reached, store._postponed)
     else:
-        store._arrays.update({leaf: _plus(leaf, store._array(leaf), staging.take(leaf)) for leaf in reached})
+        with store._adding:
+            sums = {leaf: _plus(leaf, store._array(leaf), staging.take(leaf)) for leaf in reached}
+            _check_for_nans("backward", sums)
+            store._arrays.update(sums.items())
     return store

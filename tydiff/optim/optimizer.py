@@ -7,8 +7,9 @@ import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
+from ..debugging import WATCHERS, check
 from ..devices import Array
 from ..dtypes import f32, f64
 from ..errors import TapeError
@@ -153,6 +154,8 @@ class Optimizer(ABC):
             slot.parameter._replace(value)
             slot.steps += 1
         self._steps += 1
+        for name, slot in self._slots.items() if WATCHERS else ():
+            check(f"{self._op}.step", name, slot.parameter._kernels, slot.parameter._data)
 
     def state_dict(self) -> State:
         """A snapshot of the moments, the settings and the step counts. A schedule has no state but `steps`."""
@@ -177,6 +180,13 @@ class Optimizer(ABC):
 
     def __repr__(self) -> str:
         return f"{self._op}({', '.join(f'{name}={value}' for name, value in self._defaults.items())})"
+
+    if not TYPE_CHECKING:  # a checker would take it to allow any name
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name != "lr" and name in self.__dict__.get("_defaults", ()):
+                raise AttributeError(f"{self._op}: only lr can be set later; give {name} to the constructor")
+            super().__setattr__(name, value)
 
     def _layout(self) -> dict[str, tuple[int, ...]]:
         """The shape of every tensor that a state for this optimizer could hold."""
@@ -248,11 +258,17 @@ def _named(op: str, model: Any) -> dict[str, AnyParameter]:
     first: dict[int, tuple[str, AnyParameter]] = {}
     for name, p in model.items() if isinstance(model, Mapping) else enumerate(model):
         if not isinstance(p, Parameter):
-            raise TypeError(f"{op}: item {name!r} is a {type(p).__name__}, not a parameter; wrap it in nn.Parameter")
+            raise TypeError(f"{op}: item {name!r} is a {type(p).__name__}, not a parameter; {_way_out(p)}")
         first.setdefault(id(p), (str(name), p))
     if not first:
         raise ValueError(f"{op}: the model has no parameters; wrap the tensors to train in nn.Parameter")
     return dict(first.values())
+
+
+def _way_out(item: object) -> str:
+    if isinstance(item, Module):
+        return "make several models attributes of one nn.Module"
+    return "give groups their settings with overrides=" if isinstance(item, Mapping) else "wrap it in nn.Parameter"
 
 
 def _matched(
