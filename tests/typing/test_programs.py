@@ -1,7 +1,7 @@
 """The programs in programs/ assert exact types, and mark each mistake with `# wrong`. All their other lines run.
 
-Those named plugin_* need the plugin. The others hold for mypy with it and without it, and for pyright, but for
-ordinary.py, which is about what the plugin must let through, and residuals.py, which has bare sizes in its types.
+Those named plugin_* need the plugin. The others hold for mypy with it and without it, and but for ordinary.py, which
+is about what the plugin must let through, for pyright.
 """
 
 import re
@@ -17,7 +17,7 @@ from .checkers import HERE, pyright
 
 PROGRAMS = {path.name: path.read_text().splitlines() for path in sorted((HERE / "programs").glob("*.py"))}
 PORTABLE = [name for name in PROGRAMS if not name.startswith("plugin_")]
-FOR_PYRIGHT = [name for name in PORTABLE if name not in ("ordinary.py", "residuals.py")]
+FOR_PYRIGHT = [name for name in PORTABLE if name != "ordinary.py"]
 MARK = "  # wrong: "
 
 
@@ -84,7 +84,7 @@ def test_the_other_lines_run(name, run):
     run(name)
 
 
-def test_the_words_are_those_of_the_run_time(by_plugin, run):
+def test_the_plugin_uses_the_words_of_the_run_time(by_plugin, run):
     name = "plugin_words.py"
     scope = run(name)
     for number, line in enumerate(PROGRAMS[name], 1):

@@ -24,6 +24,14 @@ def test_the_stubs_are_fresh():
     assert done.returncode == 0, done.stderr
 
 
+def test_data_of_type_any_gives_a_tensor_of_known_dtype(without_plugin, tmp_path):
+    (tmp_path / "untyped.py").write_text(
+        "import json\nfrom tydiff import Cpu, i64\nreveal_type(Cpu().tensor(json.loads('[1]'), dtype=i64))"
+    )
+    ((note,),) = without_plugin(tmp_path / "untyped.py").values()
+    assert "Tensor[tuple[Any, ...], tydiff.dtypes.i64, tydiff.creation.Cpu, tydiff.tape.NoneTape]" in note
+
+
 def test_the_stubs_agree_with_the_run_time(without_plugin):
     modules = ["tydiff.tensor", "tydiff.creation", "tydiff.losses"]
     done = run_module(

@@ -187,8 +187,9 @@ class OpCall(Call):
         if self._op == ">>":
             chain = self._loosely(in_full=True)
             return UNKNOWN if chain.errors else chain.type
-        if self.site.is_constructor:
-            return self.declared(in_context=False).type
+        # mypy 1.20 crashes on a constructor that gives Any, as one does where no overload is near.
+        if self.site.is_constructor and isinstance(made := self.declared(in_context=False).type, Instance):
+            return made
         if self.site.name in ("item", "tolist", "numpy"):
             fallback = self.site.instance("builtins.float") if self.site.name == "item" else UNKNOWN
             return self.site.expected if isinstance(self.site.expected, Instance) else fallback
@@ -205,9 +206,7 @@ class OpCall(Call):
             if not outcome.errors:
                 return outcome.type, result
             failures.append(outcome)
-        for name in self.site.names:
-            if name in _KEYWORDS and any(f'keyword argument "{name}"' in error.message for error in failures[0].errors):
-                raise Mistake(f"{self._op}: takes no `{name}`; {_KEYWORDS[name]}")
+        self._refuse_foreign_keywords()
         try:
             self._run(Reader(strict=True, spread=1))
         except _MISTAKES as error:
@@ -225,6 +224,13 @@ class OpCall(Call):
                 "isn't known; give both operands one tape variable, or detach() one"
             )
         raise Mistake(errors=[error for error in failures[-1].errors if error.severity == "error"][:1])
+
+    def _refuse_foreign_keywords(self) -> None:
+        callee = self.site.quiet_callee()
+        if isinstance(callee, FunctionLike) and any("axis" in item.arg_names for item in callee.items):
+            for name in self.site.names:
+                if name in _KEYWORDS:
+                    raise Mistake(f"{self._op}: takes no `{name}`; {_KEYWORDS[name]}")
 
     @property
     def _op(self) -> str:

@@ -260,8 +260,8 @@ def shaped_like_an_array(array: NDArray[np.float32]) -> Tensor[tuple[Batch, Widt
     return x + copied + shared
 
 
-def from_untyped_data(data: Any) -> None:
-    assert_type(dev.tensor(data, dtype=i64), Tensor[tuple[Any, ...], i64])
+def beside_untyped_values(untyped: Any, n: N) -> None:
+    print(stack((x, untyped), 2), x.maximum(untyped), (x == n).any(), losses.mse(x, untyped))
 
 
 class Addend(Protocol):
@@ -297,5 +297,5 @@ Gated(Cpu(), Width())(concat((x[:, :2], x[:, 2:]), 1))
 parameters_as_operands()
 in_context(dev.ones((2, 2)))
 shaped_like_an_array(x.numpy())
-from_untyped_data([1, 2])
+beside_untyped_values(x, 1)
 beside_other_objects(None, 1.0, np.float32(2))

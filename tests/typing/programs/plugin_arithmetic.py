@@ -106,6 +106,8 @@ turned: Tensor[tuple[Width, Batch]] = einsum("bw->wb", x)
 unturned: Tensor[tuple[Batch, Width]] = einsum("bw->wb", x)  # wrong: shape
 later = concat((x, x), 1)
 named: Tensor[tuple[Batch, Side]] = later  # wrong: size
+values, _ = later.sort_with_indices()
+unpacked: Tensor[tuple[Batch, Side]] = values  # wrong: size
 
 
 def commutes(v: Tensor[tuple[B, H, N]]) -> Tensor[tuple[B, Mul[N, H]]]:

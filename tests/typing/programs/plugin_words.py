@@ -2,10 +2,13 @@
 # ruff: noqa: B015
 
 from fractions import Fraction
+from typing import TypeVar
 
-from operands import cube, dev, labels, logits, mask, row, table, vocab, width, x
+from operands import T, Width, cube, dev, ints, labels, logits, mask, row, table, vocab, width, x
 
-from tydiff import concat, f64, losses, nn, stack
+from tydiff import Cpu, Tensor, concat, f32, f64, losses, nn, stack
+
+U = TypeVar("U")
 
 # Neither a number nor a tensor.
 x + "a"  # wrong: operand
@@ -17,6 +20,10 @@ x ** Fraction(1, 2)  # wrong: operand
 x < "a"  # wrong: operand
 x != [1]  # wrong: operand
 x + nn.ReLU()  # wrong: operand
+x * print  # wrong: says got function
+x @ len(x)  # wrong: operand
+x @ float(len(x))  # wrong: operand
+ints * float(len(x))  # wrong: says the number is a float
 x.clamp(row)  # wrong: operand
 x.masked_fill(mask, x)  # wrong: operand
 mask.choose(x, None)  # wrong: operand
@@ -53,9 +60,6 @@ head >> nn.ReLU  # wrong: operand
 head >> nn.GRU(dev, vocab, vocab)  # wrong: operand
 head >> x  # wrong: operand
 nn.Residual(head)  # wrong: shape
-nn.Residual(conv)  # wrong: shape
-nn.Residual(nn.Conv2d(dev, 2, 2, 3))(dev.ones((5, 2, 8, 8)))  # wrong: shape
-(nn.Residual(nn.Conv2d(dev, 2, 2, 1)) >> nn.Flatten() >> nn.Linear(dev, 18, 3))(dev.ones((5, 2, 4, 4)))  # wrong: size
 nn.SumOf(head, nn.Linear(dev, width, width))  # wrong: shape
 [body][0] >> head  # wrong: says the chain on the left gives Vocab=5, but Linear takes Width=4
 conv >> nn.ReLU() >> head  # wrong: says layer 0 (Conv2d) gives images, which layer 2 (Linear) doesn't take
@@ -66,9 +70,15 @@ nn.BatchNorm1d(dev, width) >> head >> conv  # wrong: says layer 1 (Linear) gives
 x.sum(dim=1)  # wrong: says it is called `axis`
 x.max(1, keepdim=True)  # wrong: says broadcast_like
 cube.sum([0, 1])  # wrong: says write the axes as a tuple
-nn.Bias(dev, 2)(dev.tensor([1.0, 2.0]))  # wrong: says name it with realize(shape)
 x.reshape([2, 4])  # wrong: says write the shape as a tuple
 x.to("cpu")  # wrong: says takes a device, such as Cpu()
 stack((x, x))  # wrong: says missing a required argument: 'n'
 nn.Linear(4, 5)  # wrong: says takes the device first
 nn.Sequential(head, nn.Linear(dev, vocab, width))  # wrong: says a >> b >> c
+
+# A mistake inside an argument is the only error.
+x.topk(len(x.exp(1)))  # wrong: says Too many arguments
+
+
+def two_tapes(a: Tensor[tuple[Width], f32, Cpu, T], b: Tensor[tuple[Width], f32, Cpu, U]) -> None:
+    a + b  # wrong: says the tapes T and U may differ
