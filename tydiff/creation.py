@@ -68,7 +68,7 @@ class Device:
         if hasattr(obj, "resolve_neg"):  # PyTorch may put off a negation, and DLPack would drop it
             obj = obj.resolve_neg()
         if not needs_dlpack(obj):
-            x = self._named(op, k.from_host(host_array(op, obj, dtype)), shape, dtype)
+            x = self._named(op, k.copy_from_host(host_array(op, obj, dtype), dtype=dtype._numpy), shape, dtype)
             if dtype in FLOATS:
                 x._tape = of_copy(op, obj)
             return x
@@ -79,11 +79,10 @@ class Device:
         except (BufferError, RuntimeError, TypeError) as error:
             what = f"{type(obj).__name__} of {getattr(obj, 'dtype', 'unknown dtype')}"
             raise DtypeError(f"{op}: can't import this {what}: {error}; convert it first") from error
-        if array.dtype != dtype._numpy:
-            safe = dtype in FLOATS and array.dtype.kind in "biuf"
-            array = (
-                k.astype(array, dtype=dtype._numpy) if safe else k.from_host(host_array(op, k.to_host(array), dtype))
-            )
+        if dtype in FLOATS and array.dtype.kind in "biuf":
+            array = k.astype(array, dtype=dtype._numpy)
+        elif array.dtype != dtype._numpy:
+            array = k.copy_from_host(host_array(op, k.to_host(array), dtype), dtype=dtype._numpy)
         return self._named(op, array, shape, dtype)
 
     def _named(self, op: str, array: Array, shape: Shape | None, dtype: AnyDtype) -> Value:

@@ -30,7 +30,7 @@ def needs_dlpack(data: Any) -> bool:
 
 
 def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
-    """A new C-ordered array, aligned and in the machine's byte order."""
+    """An array, of any layout and perhaps the user's own, whose values `dtype` can hold."""
     array = _as_array(op, memoryview(data) if isinstance(data, bytes) and dtype in INTEGERS else data)
     if dtype in INTEGERS and array.dtype.kind == "f" and isinstance(data, list | tuple):
         array = np.array(data, object)  # NumPy rounds a list that mixes small ints with huge ones to floats
@@ -54,7 +54,7 @@ def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
             for end in (array.min(), array.max()):
                 if int(end) not in values_of(dtype):
                     raise _cannot_hold(op, dtype, end)
-        return np.array(array, dtype._numpy, order="C")
+    return array
 
 
 def _as_array(op: str, data: object) -> HostArray:

@@ -23,6 +23,10 @@ class BasicKernels(Primitives, Protocol):
         """`x`, with no gradient through it."""
         return x
 
+    def copy_from_host(self, x: HostArray, *, dtype: ArrayDtype) -> Array:
+        """From an array of any layout and byte order."""
+        return self.from_host(np.array(x, dtype, order="C"))
+
     def read_only(self, x: Array) -> HostArray | None:
         """A view of `x` on the host that can't be made writable, or None where the device has no such thing."""
         return None
