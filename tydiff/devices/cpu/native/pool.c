@@ -55,16 +55,21 @@ static void lend(size_t bytes) {
     most_lent = most(most_lent, lent);
 }
 
-/* The tightest free block that is at most twice the size. Of equals it is the newest, which may still be cached.
+static bool serves(size_t capacity, size_t bytes) { return capacity >= bytes && capacity / 2 <= bytes; }
+
+/* The tightest free block that serves. Of equals it is the newest, which may still be cached.
  *
  * If there is none, old blocks make way for the new one: free blocks that fit nothing must not raise the peak by much.
+ * First goes one that is just too small, as the new block can do its work too. So a growing buffer leaves no trail.
  */
 static Block *reused(size_t bytes) {
-    Block *best = NULL;
+    Block *best = NULL, *outgrown = NULL;
     enter();
-    for (Block *block = ring.older; block != &ring && !(best && best->capacity == bytes); block = block->older)
-        if (block->capacity >= bytes && block->capacity / 2 <= bytes && (!best || block->capacity < best->capacity))
-            best = block;
+    for (Block *block = ring.older; block != &ring && !(best && best->capacity == bytes); block = block->older) {
+        if (serves(block->capacity, bytes) && (!best || block->capacity < best->capacity)) best = block;
+        if (serves(bytes, block->capacity)) outgrown = block;
+    }
+    if (!best && outgrown) free(unlinked(outgrown)->allocation);
     if (best) lend(unlinked(best)->capacity);
     else shrink_to(most(0, (isize)(most_lent - lent - bytes)) + most(most_lent / 8, LEAST_SLACK));
     leave();
