@@ -62,6 +62,27 @@ def test_the_bits_do_not_depend_on_the_thread_count(c):
         assert digest(c) == expected
 
 
+@pytest.mark.parametrize("width", [1, 16, 67, 128, 70_001])
+def test_results_written_past_the_cache_have_the_same_bits(c, extension, rng, normal, width):
+    count, rows = 3 + 60_000 // width, range(1)
+    x, g, index = normal(count, width).round(), normal(count, width), rng.integers(count, size=count)
+
+    def results():
+        y, zeros = c.scatter(x, x, index, axes=rows, op="max"), np.broadcast_to(np.float32(0), x.shape)
+        found = [y, c.scatter(zeros, g, index, axes=rows, op="add"), c.take(x, index, axes=rows)]
+        found += [c.layer_norm(g, x[0], g[0], eps=0.1), *c.layer_norm_backward(g, x, x[0], eps=0.1)]
+        found += [c.full(shape=x.shape, value=2.5, dtype=F32), c.full(shape=x.shape, value=0, dtype=np.dtype("int8"))]
+        found += c.scatter_extreme_backward(g, x, x, y, index, axes=rows) if width > 1 else []
+        return [result.tobytes() for result in found]
+
+    expected = results()
+    usual = extension.stream_from(0)
+    try:
+        assert results() == expected
+    finally:
+        extension.stream_from(usual)
+
+
 def test_calls_from_several_python_threads(c):
     expected = digest(c)
     with ThreadPoolExecutor(4) as pool:
@@ -114,9 +135,16 @@ def test_the_pool_keeps_to_its_limit(k):
 
 def test_buffers_that_fit_nothing_make_way(k):
     cpu.empty_pool()
-    for size in range(1, 20):
+    for size in (40, 17, 7, 3, 90):
         k.full(shape=(size * MB // 4,), value=0, dtype=F32)
-    assert 19 * MB <= cpu.pool_bytes() <= (19 + 32) * MB
+    assert 90 * MB <= cpu.pool_bytes() <= (90 + 32) * MB
+
+
+def test_a_growing_buffer_leaves_no_trail(k):
+    cpu.empty_pool()
+    for size in range(1, 8):
+        k.full(shape=(size * MB // 4,), value=0, dtype=F32)
+    assert cpu.pool_bytes() == 7 * MB
 
 
 def test_numpy_can_zero_and_resize_in_the_pool(c):

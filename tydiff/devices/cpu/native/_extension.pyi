@@ -11,6 +11,9 @@ def guard(context: Context, fallback: Callable[..., Any], name: str, instruction
 def use_pool() -> None:
     """Makes NumPy allocate from the pool, in the current context."""
 
+def stream_from(size: int, /) -> int:
+    """Sets the bytes from which a result is written past the cache, so that tests reach that path; gives the old."""
+
 def get_threads() -> int: ...
 def set_threads(count: int, /) -> None: ...
 def pool_held() -> int: ...

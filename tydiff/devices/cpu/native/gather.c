@@ -1,6 +1,5 @@
 /* Gathering elements and slices of any dtype; and what scatter shares with it. */
-#include "arrays.h"
-#include "vector.h"
+#include "streaming.h"
 
 #include <stdatomic.h>
 
@@ -37,10 +36,11 @@ static bool read_indexing(Indexing *ix, const Call *call, Array *x, Array *index
 INLINE bool is_outside(int64_t index, isize n) { return __builtin_expect((uint64_t)index >= (uint64_t)n, 0); }
 
 /* How many picks ahead a row is fetched. The processor can't foresee a random one, but follows it once begun. */
-enum { ROWS_AHEAD = 8, FETCHED_BYTES = 512 };
+enum { ROWS_AHEAD = 16, FETCHED_BYTES = 512 };
 
 INLINE void fetch_row(const void *row, isize bytes) {
-    for (isize at = 0; at < least(bytes, FETCHED_BYTES); at += 64) __builtin_prefetch((const char *)row + at);
+    const uintptr_t end = (uintptr_t)row + least(bytes, FETCHED_BYTES);
+    for (uintptr_t line = (uintptr_t)row & -LINE; line < end; line += LINE) fetch_far((const void *)line, 0);
 }
 
 enum { BATCH = 8, ELEMENTS_AHEAD = 64 };
@@ -65,6 +65,7 @@ INLINE void copy_row(char *to, const char *from, isize bytes) {
 typedef struct {
     Indexing ix;
     isize bytes; /* of one pick */
+    bool streamed;
     char *out;
     const char *x;
     const int64_t *index;
@@ -84,7 +85,8 @@ INLINE bool take_elements(char *out, const char *x, isize n, const int64_t *inde
     return true;
 }
 
-static bool take_rows(char *out, const char *x, isize n, const int64_t *index, isize count, isize bytes) {
+static bool take_rows(const Take *take, char *out, const char *x, const int64_t *index, isize count) {
+    const isize n = take->ix.n, bytes = take->bytes;
     if (bytes == 4) return take_elements(out, x, n, index, count, 4);
     if (bytes == 8) return take_elements(out, x, n, index, count, 8);
     if (bytes == 1) return take_elements(out, x, n, index, count, 1);
@@ -92,7 +94,8 @@ static bool take_rows(char *out, const char *x, isize n, const int64_t *index, i
         if (is_outside(index[i], n)) return false;
         if (i + ROWS_AHEAD < count && !is_outside(index[i + ROWS_AHEAD], n))
             fetch_row(x + index[i + ROWS_AHEAD] * bytes, bytes);
-        copy_row(out + i * bytes, x + index[i] * bytes, bytes);
+        if (take->streamed) stream(out + i * bytes, x + index[i] * bytes, bytes);
+        else copy_row(out + i * bytes, x + index[i] * bytes, bytes);
     }
     return true;
 }
@@ -103,8 +106,7 @@ static void take_task(const void *job, isize task, void *unused) {
     const Span picks = span_of(task, rows_per_task(take->ix.inner), take->ix.outer * count);
     for (isize at = picks.start, run; at < picks.stop; at += run) {
         run = least(picks.stop - at, count - at % count);
-        if (!take_rows(take->out + at * bytes, take->x + at / count * n * bytes, n, take->index + at % count, run,
-                       bytes))
+        if (!take_rows(take, take->out + at * bytes, take->x + at / count * n * bytes, take->index + at % count, run))
             *take->failed = true;
     }
 }
@@ -121,6 +123,7 @@ static PyObject *take_kernel(const Call *call) {
     OWNED out = index ? new_array(take.ix.rank, take.ix.picked_shape, PyArray_TYPE(x)) : NULL;
     if (!out) return NULL;
     take.bytes = take.ix.inner * PyArray_ITEMSIZE(x);
+    take.streamed = has_streamed_rows(out, take.bytes);
     take.out = PyArray_DATA(out), take.x = PyArray_DATA(x), take.index = PyArray_DATA(index);
     const isize picks = take.ix.outer * take.ix.count;
     run_tasks(take_task, &take, ceil_div(picks, rows_per_task(take.ix.inner)), picks * (take.ix.inner + 3.0), 0);

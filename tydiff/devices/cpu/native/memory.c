@@ -1,5 +1,5 @@
 /* Copies, views and fills. */
-#include "arrays.h"
+#include "streaming.h"
 #include "transpose.h"
 
 enum { TRANSPOSED_ROWS = 64 };
@@ -83,6 +83,7 @@ typedef struct {
     char *data;
     isize bytes;
     int32_t pattern;
+    bool streamed;
 } Fill;
 
 enum { FILL_BYTES = 1 << 18 };
@@ -92,13 +93,21 @@ static void fill_task(const void *job, isize task, void *unused) {
     const Span span = span_of(task, FILL_BYTES, fill->bytes);
     char *to = fill->data + span.start;
     const floats value = (floats)(fill->pattern + (ints){0});
-    if (fill->pattern == 0) memset(to, 0, span.stop - span.start);
-    else EACH_VECTOR((span.stop - span.start) / 4, store(to + 4 * i, value, live));
+    if (fill->streamed) {
+        float piece[PIECE_BYTES / sizeof(float)];
+        EACH_VECTOR(PIECE_BYTES / sizeof(float), store(piece + i, value, live));
+        for (isize at = span.start; at < span.stop; at += PIECE_BYTES)
+            stream(fill->data + at, piece, least(PIECE_BYTES, span.stop - at));
+    } else if (fill->pattern == 0) {
+        memset(to, 0, span.stop - span.start);
+    } else {
+        EACH_VECTOR((span.stop - span.start) / 4, store(to + 4 * i, value, live));
+    }
 }
 
 /* Repeats four bytes. */
 static bool fill_with(Array *x, int32_t pattern) {
-    const Fill fill = {PyArray_DATA(x), size_of(x) * PyArray_ITEMSIZE(x), pattern};
+    const Fill fill = {PyArray_DATA(x), size_of(x) * PyArray_ITEMSIZE(x), pattern, is_streamed(x)};
     return run_tasks(fill_task, &fill, ceil_div(fill.bytes, FILL_BYTES), fill.bytes / 8.0, 0);
 }
 

@@ -2,6 +2,10 @@
 #define IMPORTS_NUMPY
 #include "runtime.h"
 
+#include <unistd.h>
+
+isize streamed_from;
+
 static const struct {
     const char *name;
     const Kernel *kernels;
@@ -82,6 +86,22 @@ static PyObject *py_empty_pool(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *stream_from(PyObject *module, PyObject *size) {
+    const Py_ssize_t before = streamed_from, bytes = PyNumber_AsSsize_t(size, NULL);
+    if (bytes == -1 && PyErr_Occurred()) return NULL;
+    streamed_from = bytes;
+    return PyLong_FromSsize_t(before);
+}
+
+/* The last-level cache, within what a few cores can expect to have of it. */
+static isize cache_bytes(void) {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    const long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    if (bytes > 0) return least(most(bytes, 8 << 20), 64 << 20);
+#endif
+    return 32 << 20;
+}
+
 static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"guard", guard, METH_VARARGS, NULL},
@@ -92,6 +112,7 @@ static PyMethodDef functions[] = {
     {"pool_limit", py_pool_limit, METH_NOARGS, NULL},
     {"set_pool_limit", py_set_pool_limit, METH_O, NULL},
     {"empty_pool", py_empty_pool, METH_NOARGS, NULL},
+    {"stream_from", stream_from, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -100,5 +121,6 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_extension", 
 PyMODINIT_FUNC PyInit__extension(void) {
     if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&GuardType) < 0) return NULL;
     if (init_threads() || init_pool()) return PyErr_NoMemory();
+    streamed_from = cache_bytes() / 2;
     return PyModule_Create(&definition);
 }

@@ -1,6 +1,5 @@
 /* Layer norm in f32. The backward pass works out each row's moments again, from the cache, instead of saving them. */
-#include "arrays.h"
-#include "vector.h"
+#include "streaming.h"
 
 /* Each task sums the parameters' gradients over its own rows, so there are few enough for those sums to be small. */
 enum { LEAST_NORM_ROWS = 32 };
@@ -8,6 +7,7 @@ enum { LEAST_NORM_ROWS = 32 };
 typedef struct {
     isize count, n, step;
     double eps;
+    bool streamed;
     const float *x, *weight, *bias, *g;
     float *out;
     float *partial; /* (2, tasks, n): of the weight, and of the bias */
@@ -19,13 +19,13 @@ typedef struct {
 
 INLINE floats squared(floats x) { return x * x; }
 
-/* Meanwhile it fetches the row's result, and the next row. */
-INLINE Moments moments_of(const float *x, const float *out, isize n, double eps) {
+/* Meanwhile it fetches the next row. */
+INLINE Moments moments_of(const float *x, isize n, double eps) {
     double total, spread;
     const float first = x[0]; /* measured from it, a constant row has its exact mean */
-    SUM_VECTORS(total, n, (fetch_ahead(out + i, 0), load(x + i, live) - first));
+    SUM_VECTORS(total, n, load(x + i, live) - first);
     const float mean = (float)(first + total / n);
-    SUM_VECTORS(spread, n, (fetch_ahead(x + i, n * sizeof *x), squared(load(x + i, live) - mean)));
+    SUM_VECTORS(spread, n, (fetch_far(x + i, n * sizeof *x), squared(load(x + i, live) - mean)));
     return (Moments){mean, (float)(1 / sqrt(spread / n + eps))};
 }
 
@@ -41,11 +41,11 @@ static void norm_task(const void *job, isize task, void *unused) {
     for (isize row = span.start; row < span.stop; row++) {
         const float *x = norm.x + row * norm.n;
         float *out = norm.out + row * norm.n;
-        const Moments by = moments_of(x, out, norm.n, norm.eps);
-        EACH_VECTOR(norm.n, {
+        const Moments by = moments_of(x, norm.n, norm.eps);
+        STORE_EACH(out, norm.n, norm.streamed, ({
             const floats y = weighted(standardized(x + i, by, live), norm.weight, i, live);
-            store(out + i, norm.bias ? y + load(norm.bias + i, live) : y, live);
-        });
+            norm.bias ? y + load(norm.bias + i, live) : y;
+        }));
     }
 }
 
@@ -58,20 +58,20 @@ static void norm_backward_task(const void *job, isize task, void *unused) {
     for (isize row = span.start; row < span.stop; row++) {
         const float *x = norm.x + row * n, *g = norm.g + row * n;
         float *out = norm.out + row * n;
-        const Moments by = moments_of(x, out, n, norm.eps);
+        const Moments by = moments_of(x, n, norm.eps);
         double total, radial;
         SUM_VECTORS(total, n, weighted(load(g + i, live), norm.weight, i, live));
         SUM_VECTORS(radial, n, weighted(load(g + i, live), norm.weight, i, live) * standardized(x + i, by, live));
         const float mean = (float)(total / n), along = (float)(radial / n);
-        EACH_VECTOR(n, {
-            fetch_ahead(g + i, n * sizeof *g);
+        STORE_EACH(out, n, norm.streamed, ({
+            fetch_far(g + i, n * sizeof *g);
             const floats seed = load(g + i, live), normal = standardized(x + i, by, live);
-            store(out + i, (weighted(seed, norm.weight, i, live) - mean - normal * along) * by.scale, live);
             if (norm.weight) {
                 store(of_weight + i, fused(seed, normal, load(of_weight + i, live)), live);
                 store(of_bias + i, seed + load(of_bias + i, live), live);
             }
-        });
+            (weighted(seed, norm.weight, i, live) - mean - normal * along) * by.scale;
+        }));
     }
 }
 
@@ -79,6 +79,7 @@ static bool read_norm(Norm *norm, const Call *call, Array *x, PyObject *weight) 
     if (!x || !(norm->n = row_length(x))) return false;
     norm->count = size_of(x) / norm->n;
     norm->step = rows_per_task(norm->n);
+    norm->streamed = is_streamed(x);
     return read_vector(weight, norm->n, &norm->weight) && read_number(option(call, "eps"), &norm->eps);
 }
 

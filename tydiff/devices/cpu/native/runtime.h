@@ -60,6 +60,11 @@ PyObject *new_guard(PyObject *context, PyObject *fallback, const Kernel *kernel)
 /* kernels.c, once for each instruction set. A NULL name ends the table. */
 extern const Kernel kernels_baseline[], kernels_avx2[], kernels_avx512[];
 
+/* module.c */
+
+/* The bytes from which a result is written past the cache: see streaming.h. */
+extern isize streamed_from;
+
 /* threads.c */
 
 enum { MAX_THREADS = 256 };

@@ -1,75 +1,5 @@
 /* Scatter. The updates of one place are applied by one thread, in index order, so the bits never vary. */
-#include "arrays.h"
-#include "vector.h"
-
-/* Applies one row of updates. */
-typedef void RowCombiner(void *to, const void *from, isize n);
-/* Applies single elements. False at an index that is out of bounds. */
-typedef bool ElementCombiner(void *to, isize n, const void *from, const int64_t *index, isize count);
-
-/* Sorted indices come in such runs, which a register combines far faster than memory does. */
-INLINE bool is_one_place(const int64_t *at) {
-    UNROLLED for (int j = BATCH - 1; j > 0; j--)
-        if (at[j] != at[0]) return false;
-    return true;
-}
-
-/* Defines both, from an expression of the old value `a` and the update `b`. */
-#define COMBINERS(name, type, ...)                                                                                     \
-    INLINE type name(type a, type b) { return __VA_ARGS__; }                                                           \
-    static void name##_row(void *restrict to, const void *restrict from, isize n) {                                    \
-        for (isize i = 0; i < n; i++) ((type *)to)[i] = name(((type *)to)[i], ((const type *)from)[i]);                \
-    }                                                                                                                  \
-    static bool name##_elements(void *to, isize n, const void *from, const int64_t *index, isize count) {              \
-        type *x = to;                                                                                                  \
-        const type *updates = from;                                                                                    \
-        isize i = 0;                                                                                                   \
-        for (int64_t at[BATCH]; i + BATCH + ELEMENTS_AHEAD <= count; i += BATCH) {                                     \
-            if (!read_batch(at, index + i, x, n, sizeof(type))) return false;                                          \
-            if (is_one_place(at)) {                                                                                    \
-                type value = x[at[0]];                                                                                 \
-                UNROLLED for (int j = 0; j < BATCH; j++) value = name(value, updates[i + j]);                          \
-                x[at[0]] = value;                                                                                      \
-            } else {                                                                                                   \
-                UNROLLED for (int j = 0; j < BATCH; j++) x[at[j]] = name(x[at[j]], updates[i + j]);                    \
-            }                                                                                                          \
-        }                                                                                                              \
-        for (; i < count; i++) {                                                                                       \
-            if (is_outside(index[i], n)) return false;                                                                 \
-            x[index[i]] = name(x[index[i]], updates[i]);                                                               \
-        }                                                                                                              \
-        return true;                                                                                                   \
-    }
-
-COMBINERS(assign_f32, uint32_t, b)
-COMBINERS(add_f32, float, a + b)
-COMBINERS(sub_f32, float, a - b)
-COMBINERS(mul_f32, float, a * b)
-COMBINERS(div_f32, float, a / b)
-COMBINERS(max_f32, float, ((a >= b) | (a != a)) ? a : b)
-COMBINERS(min_f32, float, ((a <= b) | (a != a)) ? a : b)
-COMBINERS(add_f64, double, a + b)
-COMBINERS(add_i64, uint64_t, a + b) /* unsigned, to wrap as NumPy does */
-
-typedef struct {
-    const char *op;
-    int type;
-    RowCombiner *row;
-    ElementCombiner *elements;
-} Combiner;
-
-#define COMBINER(op, suffix, type) {#op, type, op##_##suffix##_row, op##_##suffix##_elements}
-
-static const Combiner *combiner_for(const char *op, Array *x) {
-    static const Combiner all[] = {
-        COMBINER(add, f32, NPY_FLOAT),  COMBINER(assign, f32, NPY_FLOAT), COMBINER(sub, f32, NPY_FLOAT),
-        COMBINER(mul, f32, NPY_FLOAT),  COMBINER(div, f32, NPY_FLOAT),    COMBINER(max, f32, NPY_FLOAT),
-        COMBINER(min, f32, NPY_FLOAT),  COMBINER(add, f64, NPY_DOUBLE),   COMBINER(add, i64, NPY_INT64),
-    };
-    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
-        if (all[i].type == PyArray_TYPE(x) && strcmp(all[i].op, op) == 0) return &all[i];
-    return NULL;
-}
+#include "combiners.h"
 
 /* The updates of place `p` are those at `order[starts[p]]` up to `order[starts[p + 1]]`, in index order. */
 typedef struct {
@@ -81,13 +11,22 @@ typedef struct {
 
 static void counting_sort_task(const void *job, isize task, void *unused) {
     const Groups groups = *(const Groups *)job;
+    const int64_t *index = groups.index;
+    const Bounds bounds = bounds_of(index, groups.count);
+    if ((*groups.failed = bounds.low < 0 || bounds.high >= groups.n)) return;
     uint32_t *next = memset(groups.starts, 0, (groups.n + 2) * sizeof(uint32_t));
-    for (isize i = 0; i < groups.count; i++) {
-        if ((*groups.failed = is_outside(groups.index[i], groups.n))) return;
-        next[groups.index[i] + 2]++;
+    for (isize i = 0; i < groups.count; i++) next[index[i] + 2]++;
+    uint32_t total = 0;
+    for (isize place = 0; place < groups.n; place++) next[place + 2] = total += next[place + 2];
+    for (isize start = 0; start < groups.count; start += ELEMENTS_AHEAD) { /* in batches, as in `read_batch` */
+        uint32_t slots[ELEMENTS_AHEAD];
+        const isize count = least(ELEMENTS_AHEAD, groups.count - start);
+        for (isize j = 0; j < count; j++) {
+            fetch_ahead(next + index[least(start + j + ELEMENTS_AHEAD, groups.count - 1)] + 1, 0);
+            fetch_ahead(groups.order + (slots[j] = next[index[start + j] + 1]++), 0);
+        }
+        for (isize j = 0; j < count; j++) groups.order[slots[j]] = (uint32_t)(start + j);
     }
-    for (isize place = 0; place < groups.n; place++) next[place + 2] += next[place + 1];
-    for (isize i = 0; i < groups.count; i++) groups.order[next[groups.index[i] + 1]++] = (uint32_t)i;
 }
 
 /* Whether the rows are long and many enough to pay for grouping them. */
@@ -107,10 +46,9 @@ static void *group(Groups *groups, const Indexing *ix, Array *index) {
     return out_of_bounds("scatter");
 }
 
-/* Row number `at` in the groups' order, of `rows`. It fetches a later one. */
-INLINE const void *member(const Groups *groups, isize at, const void *rows, isize bytes) {
+/* Fetches one of `rows` that comes a little after number `at`, in the groups' order. */
+INLINE void fetch_member(const Groups *groups, isize at, const void *rows, isize bytes) {
     fetch_row((const char *)rows + groups->order[least(at + ROWS_AHEAD, groups->count - 1)] * bytes, bytes);
-    return (const char *)rows + groups->order[at] * bytes;
 }
 
 typedef struct {
@@ -125,16 +63,30 @@ typedef struct {
     atomic_bool *failed;
 } Scatter;
 
-static void grouped_scatter_task(const void *job, isize task, void *unused) {
+enum { RUN_ROWS = 8, PLACES_AHEAD = 8 };
+
+static void grouped_scatter_task(const void *job, isize task, void *scratch) {
     const Scatter *s = job;
+    const Groups groups = s->groups;
+    const isize bytes = s->bytes;
     const Span places = span_of(task, rows_per_task(s->ix.inner), s->ix.n);
-    if (s->clears) memset(s->out + places.start * s->bytes, 0, (places.stop - places.start) * s->bytes);
+    Outlet outlet = {s->out + places.start * bytes, scratch, bytes};
     for (isize place = places.start; place < places.stop; place++) {
-        char *row = s->out + place * s->bytes;
-        if (s->base) copy_row(row, s->base + place * s->bytes, s->bytes);
-        for (isize at = s->groups.starts[place]; at < s->groups.starts[place + 1]; at++)
-            s->combiner->row(row, member(&s->groups, at, s->updates, s->bytes), s->ix.inner);
+        float *row = next_row(&outlet);
+        const float *start = s->clears ? NULL : s->base ? (const float *)(s->base + place * bytes) : row;
+        isize at = groups.starts[place];
+        const isize end = groups.starts[place + 1], later = least(place + PLACES_AHEAD, s->ix.n - 1);
+        if (start == row && at == end) continue;
+        if (s->base) fetch_row(s->base + later * bytes, bytes);
+        if (!scratch) fetch_row(s->out + later * bytes, bytes);
+        do {
+            const Run run = {(const float *)s->updates, groups.order + at, least(RUN_ROWS, end - at), bytes / 4};
+            for (isize j = 0; j < run.count; j++) fetch_member(&groups, at + j, s->updates, bytes);
+            s->combiner->run(row, start, run);
+            start = row;
+        } while ((at += RUN_ROWS) < end);
     }
+    drain(&outlet);
 }
 
 static bool scatter_rows(const Scatter *s, char *out, const char *updates) {
@@ -191,7 +143,9 @@ static PyObject *scatter_with(const Call *call, const char *op, Mode mode) {
     } else if (grouped) {
         TEMPORARY void *memory = group(&s.groups, &s.ix, index);
         if (!memory) return NULL;
-        run_tasks(grouped_scatter_task, &s, ceil_div(s.ix.n, rows_per_task(s.ix.inner)), work, 0);
+        const size_t scratch = s.base || s.clears ? outlet_bytes(out, s.bytes) : 0;
+        const isize tasks = ceil_div(s.ix.n, rows_per_task(s.ix.inner));
+        if (!run_tasks(grouped_scatter_task, &s, tasks, work, scratch)) return NULL;
     } else {
         run_tasks(direct_scatter_task, &s, ceil_div(s.ix.outer, rows_per_task(s.ix.count * s.ix.inner)), work, 0);
     }
@@ -213,41 +167,61 @@ typedef struct {
     Groups groups;
     const float *g, *x, *updates, *y;
     float *of_x, *of_updates;
+    bool streamed;
 } Extremes;
 
-INLINE ints reached(floats x, floats extreme) { return (x == extreme) | (x != x); }
-
-INLINE void count_winners(float *winners, const float *row, const float *y, isize n) {
-    EACH_VECTOR(n, {
-        const floats won = pick(reached(load(row + i, live), load(y + i, live)), splat(1), splat(0));
-        store(winners + i, load(winners + i, LANES) + won, LANES);
-    });
+/* `value` where a row has reached the extreme, and 0 elsewhere. */
+INLINE floats if_won(const float *row, floats extreme, floats value, int live) {
+    const floats x = load(row, live);
+    return pick((x == extreme) | (x != x), value, splat(0));
 }
 
-INLINE void pay_winners(float *out, const float *share, const float *row, const float *y, isize n) {
-    EACH_VECTOR(n, {
-        const ints won = reached(load(row + i, live), load(y + i, live));
-        store(out + i, pick(won, load(share + i, LANES), splat(0)), live);
-    });
+INLINE void pay(float *to, floats x, bool streamed, int live) {
+    if (streamed) stream_vector(to, x);
+    else store(to, x, live);
 }
 
-static void extremes_task(const void *job, isize task, void *scratch) {
-    const Extremes *e = job;
-    const isize n = e->ix.inner, bytes = n * sizeof(float);
-    const Span places = span_of(task, rows_per_task(n), e->ix.n);
-    float *share = scratch; /* the number of winners, and then what each gets */
+/* Shares out the gradient of some vectors of one place, from element `i` on. */
+INLINE void share_out(const Extremes *e, isize place, isize i, int vectors, int live) {
+    const isize n = e->ix.inner, own = place * n + i, bytes = n * sizeof(float);
+    const Span members = {e->groups.starts[place], e->groups.starts[place + 1]};
+    floats y[HELD_VECTORS], share[HELD_VECTORS]; /* the number of winners, and then what each gets */
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        y[v] = load(e->y + own + v * LANES, live);
+        share[v] = e->x ? if_won(e->x + own + v * LANES, y[v], splat(1), live) : splat(0);
+    }
+    for (isize at = members.start; at < members.stop; at++) {
+        const float *row = e->updates + e->groups.order[at] * n + i;
+        if (i == 0) fetch_member(&e->groups, at, e->updates, bytes);
+        UNROLLED for (int v = 0; v < vectors; v++) share[v] += if_won(row + v * LANES, y[v], splat(1), live);
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        const isize at = own + v * LANES;
+        share[v] = load(e->g + at, live) / greater(share[v], splat(1));
+        if (e->x) pay(e->of_x + at, if_won(e->x + at, y[v], share[v], live), e->streamed, live);
+    }
+    for (isize at = members.start; at < members.stop; at++) {
+        if (i == 0 && !e->streamed) fetch_member(&e->groups, at, e->of_updates, bytes);
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            const isize theirs = e->groups.order[at] * n + i + v * LANES;
+            pay(e->of_updates + theirs, if_won(e->updates + theirs, y[v], share[v], live), e->streamed, live);
+        }
+    }
+}
+
+static void extremes_task(const void *job, isize task, void *unused) {
+    const Extremes e = *(const Extremes *)job;
+    const isize n = e.ix.inner, bytes = n * sizeof(float);
+    const Span places = span_of(task, rows_per_task(n), e.ix.n);
     for (isize place = places.start; place < places.stop; place++) {
-        const Span members = {e->groups.starts[place], e->groups.starts[place + 1]};
-        const float *y = e->y + place * n, *g = e->g + place * n;
-        memset(share, 0, round_up(n, LANES) * sizeof(float));
-        if (e->x) count_winners(share, e->x + place * n, y, n);
-        for (isize at = members.start; at < members.stop; at++)
-            count_winners(share, member(&e->groups, at, e->updates, bytes), y, n);
-        EACH_VECTOR(n, store(share + i, load(g + i, live) / greater(load(share + i, LANES), splat(1)), LANES));
-        if (e->x) pay_winners(e->of_x + place * n, share, e->x + place * n, y, n);
-        for (isize at = members.start; at < members.stop; at++)
-            pay_winners((float *)member(&e->groups, at, e->of_updates, bytes), share,
-                        e->updates + e->groups.order[at] * n, y, n);
+        const isize later = least(place + PLACES_AHEAD, e.ix.n - 1) * n;
+        fetch_row(e.y + later, bytes), fetch_row(e.g + later, bytes);
+        if (e.x) fetch_row(e.x + later, bytes);
+        if (e.x && !e.streamed) fetch_row(e.of_x + later, bytes);
+        isize done = 0;
+        for (; done + HELD_VECTORS * LANES <= n; done += HELD_VECTORS * LANES)
+            share_out(&e, place, done, HELD_VECTORS, LANES);
+        EACH_VECTOR(n - done, share_out(&e, place, done + i, 1, live));
     }
 }
 
@@ -269,9 +243,10 @@ static PyObject *scatter_extreme_backward_kernel(const Call *call) {
     if (!memory) return NULL;
     e.g = PyArray_DATA(g), e.updates = PyArray_DATA(updates), e.y = PyArray_DATA(y);
     e.of_updates = PyArray_DATA(of_updates);
+    e.streamed = has_streamed_rows(of_updates, e.ix.inner * sizeof(float));
     if (x) e.x = PyArray_DATA(x), e.of_x = PyArray_DATA(of_x);
     const isize tasks = ceil_div(e.ix.n, rows_per_task(e.ix.inner));
     const double work = 3.0 * (size_of(updates) + size_of(y));
-    if (!run_tasks(extremes_task, &e, tasks, work, round_up(e.ix.inner, LANES) * sizeof(float))) return NULL;
+    run_tasks(extremes_task, &e, tasks, work, 0);
     return PyTuple_Pack(2, x ? (PyObject *)of_x : Py_None, of_updates);
 }

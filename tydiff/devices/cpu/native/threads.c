@@ -49,6 +49,13 @@ static struct {
     Worker workers[MAX_THREADS]; /* thread 0 is the caller */
 } team;
 
+/* Streamed stores are the only ones that another thread could see late. */
+static void finish_stores(void) {
+#ifdef __SSE__
+    __builtin_ia32_sfence();
+#endif
+}
+
 static void work_on(Batch *batch, int thread) {
     char *scratch = batch->scratch ? batch->scratch + thread * batch->scratch_bytes : NULL;
     for (int turn = 0; turn < batch->threads; turn++) {
@@ -56,6 +63,7 @@ static void work_on(Batch *batch, int thread) {
         for (isize task; (task = atomic_fetch_add(&share->next, 1)) < share->end;)
             batch->task(batch->job, task, scratch);
     }
+    finish_stores();
 }
 
 static int64_t nanoseconds(void) {
@@ -150,6 +158,7 @@ bool run_tasks(Task *task, const void *job, isize tasks, double work, size_t scr
         team.taken = false;
     } else {
         for (isize i = 0; i < tasks; i++) task(job, i, batch.scratch);
+        finish_stores();
     }
     if (python) PyEval_RestoreThread(python);
     pool_release(batch.scratch);

@@ -99,6 +99,9 @@ INLINE floats gathered(const float *from, ints places) {
 /* A row's later passes find it in the cache, and leave the memory idle. They can fetch what comes next meanwhile. */
 INLINE void fetch_ahead(const void *at, isize bytes) { __builtin_prefetch((const void *)((uintptr_t)at + bytes)); }
 
+/* Into the second-level cache, which can wait for more lines at once than the first. */
+INLINE void fetch_far(const void *at, isize bytes) { __builtin_prefetch((const void *)((uintptr_t)at + bytes), 0, 2); }
+
 /* Where some booleans are true. */
 INLINE ints load_mask(const uint8_t *from, int live) {
 #if LANES == 16
