@@ -138,3 +138,10 @@ test_bad_input = refusals(
 def test_a_constant_row_standardizes_to_zeros(dev):
     for n, value in itertools.product([31, 768], [33.3, 1000.1]):
         assert not dev.full((2, n), value).standardize().numpy().any()
+
+
+@each("place", [0, -1])
+def test_an_outlier_costs_its_row_no_precision(dev, place):
+    x = np.zeros((4096, 4))
+    x[place] = 1000.1
+    np.testing.assert_allclose(dev.tensor(x).standardize(0, eps=0).numpy(), (x - x.mean(0)) / x.std(0), rtol=2e-5)

@@ -127,8 +127,10 @@ class LayerKernels(BasicKernels, Protocol):
 
     def _standardized(self, x: Array, eps: float) -> tuple[Array, Array]:
         x = self.widen(x)
-        # Measured from the row's first element, a large mean rounds nothing away, and a constant row gives zeros.
-        x = self.sub(x, self.along(self.constant(x), axis=x.ndim - 1, part=slice(1)))
-        centred = self.sub(x, self._row_mean(x))
-        scale = self.reciprocal(self.sqrt(self.add(self._row_mean(self.square(centred)), eps)))
-        return self.mul(centred, scale), scale
+        mean = self._row_mean(x)
+        centred = self.sub(x, mean)
+        variance = self._row_mean(self.square(centred))
+        # Where the mean dwarfs the spread, as in a constant row, what rounding left of it counts.
+        missed = self.choose(self.lt(variance, self.mul(self.square(mean), 1e-4)), self._row_mean(centred), 0.0)
+        scale = self.reciprocal(self.sqrt(self.add(variance, eps)))
+        return self.mul(self.sub(centred, self.constant(missed)), scale), scale

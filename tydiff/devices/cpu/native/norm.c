@@ -22,11 +22,12 @@ INLINE floats squared(floats x) { return x * x; }
 /* Meanwhile it fetches the next row. */
 INLINE Moments moments_of(const float *x, isize n, double eps) {
     double total, spread;
-    const float first = x[0]; /* measured from it, a constant row has its exact mean */
-    SUM_VECTORS(total, n, load(x + i, live) - first);
-    const float mean = (float)(first + total / n);
+    SUM_VECTORS(total, n, load(x + i, live));
+    const float mean = (float)(total / n);
     SUM_VECTORS(spread, n, (fetch_far(x + i, n * sizeof *x), squared(load(x + i, live) - mean)));
-    return (Moments){mean, (float)(1 / sqrt(spread / n + eps))};
+    double missed = 0; /* by rounding, which counts only where the mean dwarfs the spread */
+    if (spread < 1e-4 * total * mean) SUM_VECTORS(missed, n, load(x + i, live) - mean);
+    return (Moments){(float)(mean + missed / n), (float)(1 / sqrt(spread / n + eps))};
 }
 
 INLINE floats standardized(const float *x, Moments by, int live) { return (load(x, live) - by.mean) * by.scale; }

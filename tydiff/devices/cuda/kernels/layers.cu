@@ -148,11 +148,15 @@ template <class W> struct Moments {
 
 template <class T> INLINE Moments<Wide<T>> moments_of(const T* x, f64 eps, const Row& row) {
     typedef Wide<T> W;
-    W total = 0, squares = 0, first = row.n ? widen(x[row.start]) : W(0);
-    FOR_ROW(i, row) total += widen(x[i]) - first;  // so that a constant row has its exact mean
-    W mean = first + row.mean(total);
-    FOR_ROW(i, row) squares += (widen(x[i]) - mean) * (widen(x[i]) - mean);
-    return {mean, W(1) / sqrt(row.mean(squares) + W(eps))};
+    W total = 0, squares = 0, missed = 0;
+    FOR_ROW(i, row) total += widen(x[i]);
+    W mean = row.mean(total);
+    FOR_ROW(i, row) {
+        W centred = widen(x[i]) - mean;
+        squares += centred * centred;
+        missed += centred;  // what rounding left of the mean, which is all there is in a constant row
+    }
+    return {mean + row.mean(missed), W(1) / sqrt(row.mean(squares) + W(eps))};
 }
 
 template <class T> INLINE Wide<T> weighted(Wide<T> value, const T* weight, i64 column) {
