@@ -252,3 +252,9 @@ def test_a_pandas_column_of_vectors_is_a_matrix(dev):
 def test_another_librarys_tensor_is_named_as_such(dev):
     with pytest.raises(DtypeError, match=r"got torch\.Tensor; make one"):
         dev.ones((2,)) * need("torch").ones(2)
+
+
+def test_a_list_of_scalar_arrays_goes_in(dev):
+    assert dev.tensor([np.array(1.0), np.array(2.0)], dtype=i64).tolist() == [1, 2]
+    with pytest.raises(DtypeError, match="NoneType"):
+        dev.tensor([np.array(1.0), None])

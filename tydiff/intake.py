@@ -32,10 +32,10 @@ def needs_dlpack(data: Any) -> bool:
 def host_array(op: str, data: object, dtype: type[Plain]) -> HostArray:
     """An array, of any layout and perhaps the user's own, whose values `dtype` can hold."""
     array = _as_array(op, memoryview(data) if isinstance(data, bytes) and dtype in INTEGERS else data)
+    if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], list | tuple | np.ndarray):
+        array = _as_array(op, data := array.tolist())  # such as a pandas column of vectors
     if dtype in INTEGERS and array.dtype.kind == "f" and isinstance(data, list | tuple):
         array = np.array(data, object)  # NumPy rounds a list that mixes small ints with huge ones to floats
-    if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], list | tuple | np.ndarray):
-        return host_array(op, array.tolist(), dtype)  # such as a pandas column of vectors
     if array.dtype.kind == "O":
         array = _from_objects(op, array, dtype)
     elif array.dtype.kind == "V" and "float" in array.dtype.name:  # such as JAX's bfloat16
