@@ -91,6 +91,11 @@ class World:
         averages: dict[Ghost, Any] = {leaf: grads._arrays[leaf] for leaf in reached}
         if self._ranks:
             averages = self._exchanged(self._ranks, averages, count)
+        if count and not averages and grads._parameters():
+            raise DistributedError(
+                "average: no rank reached a model that was broadcast, so none of these gradients would be averaged; "
+                "call world.broadcast on their model too"
+            )
         # They go back in one order on all ranks, since the rounding of `grads.norm()` depends on it.
         grads._zeroed.update(leaf for leaf in self._parameters if grads._arrays.pop(leaf, None) is not None)
         grads._arrays.update(averages)
@@ -127,11 +132,6 @@ class World:
             for model in self._models.values():
                 for name in [name for name, p in model.parameters().items() if p._leaf in unknown]:
                     raise DistributedError(f"average: {name} is new since its model was broadcast; broadcast it again")
-            if self._parameters.keys().isdisjoint(grads._arrays):
-                raise DistributedError(
-                    "average: the gradients are all of a model that wasn't broadcast, so none would be averaged; "
-                    "call world.broadcast on that model too"
-                )
 
     def _exchanged(self, ranks: Ranks, own: dict[Ghost, Any], count: float) -> dict[Ghost, Any]:
         named = list(self._parameters.values())

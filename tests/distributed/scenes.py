@@ -119,6 +119,13 @@ def two_models_and_a_stranger(world):
     return averaged(world, everything, grads), before.numpy()
 
 
+def only_its_own(world):
+    shared, own = weights((1,)), weights((1,))
+    world.broadcast(shared)
+    both = Holder(w=[*shared.w, *own.w])
+    return [g.item() for g in averaged(world, both, gradients(both, None if world.rank else 6, 1))]
+
+
 def messages(world):
     model = weights(*[(3,)] * 200)
     world.broadcast(model)
@@ -184,7 +191,7 @@ if __name__ == "__main__":
     seen = {}
     for scene in (
         *(leaky, stored_f64, in_small_messages, on_cuda, counts, no_data, two_models_and_a_stranger, messages, buffers),
-        *(different_models, frozen_on_one, different_worlds, out_of_step, places),
+        *(only_its_own, different_models, frozen_on_one, different_worlds, out_of_step, places),
     ):
         try:
             seen[scene.__name__] = scene(distributed.World())

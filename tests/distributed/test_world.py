@@ -150,8 +150,14 @@ def test_bad_arguments_are_refused_and_lose_nothing():
 def test_gradients_of_only_a_model_that_was_not_broadcast_are_an_error():
     world, stranger = World(), scenes.weights((1,))
     world.broadcast(scenes.weights((1,)))
-    with pytest.raises(DistributedError, match="none would be averaged"):
+    with pytest.raises(DistributedError, match="none of these gradients would be averaged"):
         world.average(scenes.gradients(stranger, 1))
+    assert scenes.averaged(world, stranger, scenes.gradients(stranger, 1), 0) == [1]
+
+
+def test_a_rank_may_reach_only_parameters_of_its_own(seen):
+    size = len(seen["only_its_own"])
+    assert seen["only_its_own"] == [[pytest.approx(6 / size), 1]] * size
 
 
 def test_a_count_may_be_a_tensor():
