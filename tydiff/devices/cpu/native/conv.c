@@ -19,6 +19,11 @@ typedef struct {
     float *out;
 } Conv;
 
+/* Which of some numbers, none of them negative, are at least `start` and less than `stop`. */
+INLINE ints lanes_within(ints x, isize start, isize stop) {
+    return (x >= (int32_t)least(most(start, 0), INT32_MAX)) & (x < (int32_t)least(most(stop, 0), INT32_MAX));
+}
+
 /* Where windows step by one and a row has as many as the image has columns, a tap's elements lie together in the image,
  * though some belong to the next row, and are masked out.
  */
@@ -26,30 +31,27 @@ static void unfold_shifted(float *patches, isize width, const Conv *conv, const 
                            Span windows) {
     const Slide across = conv->across;
     const isize area = conv->area, taps = conv->taps;
-    int32_t columns[STRIP + LANES] = {0};
+    int32_t columns[STRIP];
     for (isize i = 0, column = windows.start % across.length; i < width; i++, column++)
         columns[i] = (int32_t)(column = column == across.length ? 0 : column);
-    for (isize tap = 0; tap < taps; tap++) {
-        const isize left = tap % across.taps * across.dilation - across.padding;
-        const isize top = tap / across.taps * conv->down.dilation - conv->down.padding;
-        const isize first = windows.start + top * across.length + left;
-        const Span inside = within(first, 1, windows.stop - windows.start, area);
-        const int32_t low = (int32_t)least(most(-left, 0), across.length);
-        const int32_t high = (int32_t)most(least(across.length - left, across.length), 0);
-        for (isize c = 0; c < channels; c++) {
-            float *to = patches + (c * taps + tap) * width;
-            if (inside.stop - inside.start < width) memset(to, 0, width * sizeof(float));
-            EACH_VECTOR(inside.stop - inside.start, {
-                const isize at = inside.start + i;
-                const ints column = (ints)load(columns + at, LANES);
-                const floats found = load(x + (c * area + first + at), live);
-                store(to + at, zero_where((column < low) | (column >= high), found), live);
-            });
+    for (isize a = 0; a < conv->down.taps; a++) {
+        for (isize b = 0; b < across.taps; b++, patches += width) {
+            const isize left = b * across.dilation - across.padding;
+            const isize first = windows.start + (a * conv->down.dilation - conv->down.padding) * across.length + left;
+            ints real[STRIP / LANES];
+            for (isize i = 0; i < width; i += LANES)
+                real[i / LANES] = lanes_within((ints)load(columns + i, LANES), -left, across.length - left) &
+                                  lanes_within(lane_numbers(), -first - i, area - first - i);
+            for (isize c = 0; c < channels; c++)
+                for (isize i = 0, v = 0; i < width; i += LANES, v++)
+                    store(patches + c * taps * width + i, load_where(real[v], x, c * area + first + i), LANES);
         }
     }
 }
 
-/* Writes the patches of up to STRIP windows as (channels, taps, `width`), with zeros for padding. */
+/* Writes the patches of up to STRIP windows as (channels, taps, `width`), with zeros for padding. The width is whole
+ * vectors, and what lies past the last window has no meaning.
+ */
 static void unfold(float *patches, isize width, const Conv *conv, const float *x, isize channels, Span windows) {
     const Slide down = conv->down, across = conv->across;
     const isize area = conv->area, taps = conv->taps;
@@ -96,8 +98,9 @@ static void conv_task(const void *job, isize task, void *patches) {
         unfold(patches, round_up(n, LANES), c, planes_of(c, image, group, channel), channels, windows);
         p.k = channels * c->taps;
         p.a = (Matrix){c->weight + group * c->outputs * depth + channel * c->taps, depth, 1};
-        for (isize row = 0; row < p.m; row += TILE_ROWS) {
-            const Product tile = part_of_product(p, (Span){row, least(row + TILE_ROWS, p.m)}, (Span){0, n});
+        /* Tiles of nearly one height: a last one of two rows would take as long as one of four. */
+        for (isize t = 0, tiles = ceil_div(p.m, TILE_ROWS); t < tiles; t++) {
+            const Product tile = part_of_product(p, even_span(t, tiles, p.m, 2), (Span){0, n});
             multiply_tile(&tile);
         }
         p.base = (Matrix){p.out, p.out_row, 1};
@@ -161,8 +164,9 @@ static void conv_weight_task(const void *job, isize task, void *scratch) {
         const isize image = strip / strips;
         const Span windows = even_span(strip % strips, strips, c->windows, 1);
         p.k = windows.stop - windows.start;
-        unfold(patches, p.k, c, planes_of(c, image, group, channels.start), channels.stop - channels.start, windows);
-        p.a = (Matrix){patches, p.k, 1};
+        p.a = (Matrix){patches, round_up(p.k, LANES), 1};
+        const float *x = planes_of(c, image, group, channels.start);
+        unfold(patches, p.a.row, c, x, channels.stop - channels.start, windows);
         p.b = (Matrix){c->g + (image * c->groups + group) * c->outputs * c->windows + windows.start, 1, c->windows};
         multiply(p, patches + c->block * c->taps * STRIP);
         p.base = (Matrix){p.out, p.out_row, 1};

@@ -75,6 +75,21 @@ INLINE floats load(const void *from, int live) {
     return x;
 }
 
+/* The vector at `from[first]`, which may reach outside the array where the mask is false. Those lanes are 0. */
+INLINE floats load_where(ints mask, const float *from, isize first) {
+    __attribute__((unused)) const float *at = (const float *)((uintptr_t)from + first * sizeof(float));
+#if MASKED_LANES == 16
+    return _mm512_maskz_loadu_ps(_mm512_movepi32_mask((__m512i)mask), at);
+#elif MASKED_LANES == 8
+    return _mm256_maskload_ps(at, (__m256i)mask);
+#else
+    floats x = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        if (mask[lane]) x[lane] = from[first + lane];
+    return x;
+#endif
+}
+
 INLINE void store(void *to, floats x, int live) {
 #if MASKED_LANES == 16
     if (live != LANES) _mm512_mask_storeu_ps(to, (1u << live) - 1, x);
