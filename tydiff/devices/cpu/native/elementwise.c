@@ -151,14 +151,30 @@ static PyObject *map_over(Formula formula, PyObject *const *operands, Array *int
     return run_tasks(map_task, &map, tasks, (double)map.total * formula.cost, 0) ? Py_NewRef(out) : NULL;
 }
 
+/* Each step of a polynomial waits for the last, so several vectors go abreast, and GCC is told to mix their steps.
+ * Before version 12 the attribute could undo the command line's other options.
+ */
+enum { ABREAST = 4 };
+#if !defined(__clang__) && __GNUC__ >= 12
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
+#else
+#define INTERLEAVED
+#endif
+
 /* Defines `name_loop`, which computes an expression of the vectors `a` and `b`. */
 #define LOOP(name, inputs, ...)                                                                                        \
-    static void name##_loop(float *out, const void *const *in, isize n) {                                              \
+    INLINE floats name##_at(const float *first, const float *second, isize i, int live) {                              \
+        __attribute__((unused)) const floats a = load(first + i, live), b = load(second + i, live);                    \
+        return __VA_ARGS__;                                                                                            \
+    }                                                                                                                  \
+    INTERLEAVED static void name##_loop(float *out, const void *const *in, isize n) {                                  \
         const float *first = in[0], *second = in[inputs - 1];                                                          \
-        EACH_VECTOR(n, {                                                                                               \
-            __attribute__((unused)) const floats a = load(first + i, live), b = load(second + i, live);                \
-            store(out + i, __VA_ARGS__, live);                                                                         \
-        });                                                                                                            \
+        isize done = 0;                                                                                                \
+        for (floats y[ABREAST]; done + ABREAST * LANES <= n; done += ABREAST * LANES) {                                \
+            UNROLLED for (int v = 0; v < ABREAST; v++) y[v] = name##_at(first, second, done + v * LANES, LANES);       \
+            UNROLLED for (int v = 0; v < ABREAST; v++) store(out + done + v * LANES, y[v], LANES);                     \
+        }                                                                                                              \
+        EACH_VECTOR(n - done, store(out + done + i, name##_at(first, second, done + i, live), live));                  \
     }
 
 #define ELEMENTWISE(name, inputs, cost, ...)                                                                           \
